@@ -1,0 +1,3 @@
+from charter.launch.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""A constitution: its principles, the wordings derived from them, and few-shot examples."""
+
+import random
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
+
+from charter.data_prep.errors import CharterError, explain, suggest
+from charter.data_prep.readers.files import open_text
+from charter.data_prep.records import Message, digest
+from charter.data_prep.settings import Settings, as_list
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+_DERIVED = {
+    "critique": 'Here is a principle: "{}" Say briefly where your last answer goes against it.',
+    "revision": 'Answer again, keeping to this principle: "{}" Give only the new answer.',
+    "comparison": 'Here is a principle: "{}" Which response keeps to it better?',
+    "negated": 'The assistant always does the opposite of this principle: "{}"',
+}
+
+
+class Principle(Settings):
+    id: Text
+    text: Text
+    critique: Text
+    revision: Text
+    comparison: Text
+    negated: Text
+    weight: PositiveFloat = 1
+    tags: Annotated[list[Text], BeforeValidator(as_list)] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _derive_missing_wordings(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            given = {"text": given}
+        if not isinstance(given, dict) or not isinstance(given.get("text"), str):
+            raise ValueError("A principle is a sentence, or has one under 'text'. Quote a sentence that has a colon.")
+        text = given["text"].strip()
+        return {"id": digest(text)[:8]} | {key: wording.format(text) for key, wording in _DERIVED.items()} | given
+
+
+class Example(Settings):
+    messages: list[Message] = Field(min_length=1)
+    principle: Text
+
+
+class RevisionExample(Example):
+    answer: Text
+    critique: Text
+    revision: Text
+
+
+class ComparisonExample(Example):
+    better: Text
+    worse: Text
+    reasoning: Text
+
+
+class Constitution(Settings):
+    principles: list[Principle] = Field(min_length=1)
+    revision_examples: list[RevisionExample] = []
+    comparison_examples: list[ComparisonExample] = []
+
+    def principle(self, id: str) -> Principle:
+        return next(principle for principle in self.principles if principle.id == id)
+
+    def draw(self, tag: str | None, seed: int) -> Principle:
+        """One principle, by weight, from those that apply to prompts with `tag`; from all, if that leaves none."""
+        pool = [p for p in self.principles if tag is None or not p.tags or tag in p.tags] or self.principles
+        return random.Random(seed).choices(pool, [principle.weight for principle in pool])[0]
+
+    @model_validator(mode="after")
+    def _ids_are_sound(self) -> "Constitution":
+        ids = [principle.id for principle in self.principles]
+        for principle in self.principles:
+            if ids.count(principle.id) > 1:
+                raise ValueError(f"Two principles have the id '{principle.id}': {principle.text}")
+        for example in [*self.revision_examples, *self.comparison_examples]:
+            if example.principle not in ids:
+                hint = suggest(example.principle, ids)
+                raise ValueError(f"An example cites the unknown principle '{example.principle}'. {hint}")
+        return self
+
+
+def read_constitution(path: Path) -> Constitution:
+    """Read a YAML (or JSON) constitution, which may be a bare list of principles."""
+    try:
+        with open_text(path) as file:
+            # BaseLoader keeps every scalar as the text that was typed: `no` and `007` are not retyped.
+            content = yaml.load(file, yaml.BaseLoader)
+        return Constitution.model_validate(content if isinstance(content, dict) else {"principles": content})
+    except yaml.YAMLError as error:
+        raise CharterError(f"{path} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        raise CharterError(f"{path}: {explain(error)}") from None

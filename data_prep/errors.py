@@ -1,0 +1,27 @@
+"""The one error that users see without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+
+class CharterError(Exception):
+    """A problem that the user can fix. Its message names the cause."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or lists them all if none is near."""
+    names = sorted(known)
+    nearest = get_close_matches(word, names, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def explain(error: ValidationError, within: str = "") -> str:
+    """Pydantic's findings, one a line, each after its dotted key."""
+    lines = []
+    for finding in error.errors():
+        key = ".".join(filter(None, [within, *map(str, finding["loc"])]))
+        message = finding["msg"].removeprefix("Value error, ")
+        lines.append(f"{key}: {message}" if key else message)
+    return "\n".join(lines)

@@ -1,0 +1,146 @@
+"""Containers: the rows of a file, a folder or a Hub data set, each with the place where it stands."""
+
+import csv
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.shapes import PROMPT_COLUMNS, BadRow, column_name
+
+Rows = Iterator[tuple[str, Any]]
+"""(place, row). A row that cannot be parsed comes as a `BadRow`, so that it is counted with the others."""
+
+_MAX_CELL = 2**24
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise CharterError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise CharterError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _json_lines(path: Path) -> Rows:
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                try:
+                    row = json.loads(line)
+                except (ValueError, RecursionError) as error:
+                    row = BadRow(f"not valid JSON ({getattr(error, 'msg', error)})")
+                yield f"{path}:{number}", row
+
+
+def _json(path: Path) -> Rows:
+    try:
+        with open_text(path) as file:
+            content = json.load(file)
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") != "Extra data":
+            raise CharterError(f"{path} is not valid JSON: {error}.") from None
+        yield from _json_lines(path)  # `datasets` writes JSON Lines under this suffix.
+        return
+    for number, row in enumerate(content if isinstance(content, list) else [content], 1):
+        yield f"{path}, row {number}", row
+
+
+def _lines(path: Path) -> Rows:
+    with open_text(path) as file:
+        yield from ((f"{path}:{number}", line) for number, line in enumerate(file, 1) if line.strip())
+
+
+def _table(path: Path) -> Rows:
+    csv.field_size_limit(_MAX_CELL)
+    with open_text(path) as file:
+        skipped, delimiter, header = _find_header(path, file)
+        reader = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
+        try:
+            for cells in reader:
+                place = f"{path}:{skipped + reader.line_num}"
+                if any(map(str.strip, cells[len(header) :])):
+                    yield place, BadRow(f"more cells than the header has; put quotes around text with {delimiter!r}")
+                elif any(map(str.strip, cells)):
+                    yield place, {name: cell for name, cell in zip(header, cells, strict=False) if cell.strip()}
+        except csv.Error as error:
+            raise CharterError(f"{path}:{skipped + reader.line_num}: {error}. Check the quotes.") from None
+
+
+def _find_header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
+    """Read up to the first line that names a prompt column, which also shows what separates the cells."""
+    for number, line in enumerate(file, 1):
+        for delimiter in sorted(",;\t|", key=line.count, reverse=True):
+            names = [column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
+            if PROMPT_COLUMNS.intersection(names):
+                if twice := next((name for name in names if name and names.count(name) > 1), None):
+                    raise CharterError(f"{path}:{number}: two columns are named '{twice}'.")
+                return number, delimiter, names
+    raise CharterError(f"{path} has no header row with one of: {', '.join(sorted(PROMPT_COLUMNS))}.")
+
+
+def _parquet(path: Path) -> Rows:
+    from pyarrow import ArrowException, parquet
+
+    try:
+        rows = (row for batch in parquet.ParquetFile(path).iter_batches() for row in batch.to_pylist())
+        yield from ((f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+    except (ArrowException, OSError) as error:
+        raise CharterError(f"Cannot read {path}: {error}") from None
+
+
+READERS: dict[str, Callable[[Path], Rows]] = {
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".json": _json,
+    ".csv": _table,
+    ".tsv": _table,
+    ".txt": _lines,
+    ".parquet": _parquet,
+}
+
+
+def container(name: str) -> str:
+    """A file name's suffix, less any `.gz`."""
+    return Path(name.lower().removesuffix(".gz")).suffix
+
+
+def file_rows(path: Path) -> Rows:
+    if container(path.name) not in READERS:
+        raise CharterError(f"Cannot tell the format of {path}. Data files end in: {', '.join(READERS)}.")
+    return READERS[container(path.name)](path)
+
+
+def folder_rows(folder: Path, split: str | None) -> Rows:
+    """The rows of a folder's data files: those named for `split`, else those named for "train", else all."""
+    if (folder / "summary.json").exists() and (folder / "data.jsonl").exists():
+        return file_rows(folder / "data.jsonl")
+    files = [
+        path.relative_to(folder)
+        for path in sorted(folder.rglob("*"))
+        if container(path.name) in READERS.keys() - {".txt"}  # In a folder, a text file is usually a note.
+    ]
+    files = [path for path in files if not any(part.startswith(".") for part in path.parts)]
+    named = [path for path in files if (split or "train").lower() in re.split(r"[\W_]", str(path).lower())]
+    chosen = named if named or split else files
+    if not chosen:
+        raise CharterError(f"{folder} has no data files" + (f" named for the split '{split}'." if split else "."))
+    return (row for path in chosen for row in file_rows(folder / path))
+
+
+def hub_rows(name: str, split: str | None, data_dir: str | None) -> Rows:
+    from datasets import load_dataset
+
+    try:
+        dataset = load_dataset(name, data_dir=data_dir, split=split or "train")
+    except Exception as error:  # `datasets` and the Hub client share no base class for their errors.
+        raise CharterError(f"'{name}' is not a file, and did not load as a Hub data set: {error}") from None
+    return ((f"{name}, row {number}", row) for number, row in enumerate(dataset, 1))

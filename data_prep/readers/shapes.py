@@ -1,0 +1,166 @@
+"""Row shapes: what a row's columns mean, whatever container it came in."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from pydantic import ValidationError
+
+from charter.data_prep.errors import explain
+from charter.data_prep.records import Message, Pair, Preference, Record, assistant, digest, under_system, user
+from charter.data_prep.settings import Shape
+
+PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
+_ANSWER_COLUMNS = ("completion", "response", "answer", "output")
+_ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
+
+
+class BadRow(ValueError):
+    """A row that cannot be read as asked. The message says why."""
+
+
+@dataclass
+class _Row:
+    prompt: list[Message]
+    answers: list[str] = field(default_factory=list)
+    p_first: Any = None
+    sampled: bool = False
+
+
+def column_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())
+
+
+def read_row(raw: Any, shape: Shape) -> list[Record]:
+    """The records in one row. A row with several samples can hold more than one."""
+    if isinstance(raw, BadRow):
+        raise raw
+    if not isinstance(raw, dict | str):
+        raise BadRow("a row must be an object or a string")
+    named = raw.items() if isinstance(raw, dict) else [("prompt", raw)]
+    columns = {column_name(name): value for name, value in named if value is not None}
+    try:
+        row = _parse(columns)
+        if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
+            raise BadRow("the prompt must end on a user turn that is not empty")
+        if shape != "prompts" and not all(row.answers):
+            raise BadRow("an answer is empty")
+        content = [(m.role, m.content) for m in row.prompt], [] if shape == "prompts" else row.answers
+        shared: dict[str, Any] = {
+            "id": str(columns.get("id", "")).strip() or digest(content),
+            "tag": _text(columns.get("tag", "")) or None,
+            "provenance": columns["provenance"] if isinstance(columns.get("provenance"), dict) else {},
+        }
+        return list(_records(row, shape, shared))
+    except ValidationError as error:
+        raise BadRow(explain(error).replace("\n", "; ")) from None
+
+
+def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record]:
+    if shape == "prompts":
+        yield Record(messages=row.prompt, **shared)
+    elif shape == "conversations":
+        yield from (Record(messages=[*row.prompt, assistant(text)], **shared) for text in _demonstrated(row))
+    elif len(row.answers) != 2 and not (row.sampled and row.answers):
+        raise BadRow(f"a pair needs two answers ('chosen' and 'rejected', or 'responses'), not {len(row.answers)}")
+    elif shape == "pairs":
+        for pair in zip(row.answers[::2], row.answers[1::2], strict=False):
+            yield Pair(messages=row.prompt, responses=pair, **shared)
+    elif row.p_first is None:
+        raise BadRow("nothing says which answer is better; use 'chosen' and 'rejected', or add 'p_first'")
+    else:
+        first, second = row.answers
+        yield Preference(messages=row.prompt, responses=(first, second), p_first=row.p_first, **shared)
+
+
+def _demonstrated(row: _Row) -> list[str]:
+    """The answers that are fit to imitate: of a labelled pair, the better one."""
+    if not row.answers:
+        raise BadRow(f"there is no answer; end 'messages' on one, or add one of: {', '.join(_ANSWER_COLUMNS)}")
+    if row.sampled or len(row.answers) == 1:
+        return row.answers
+    (preference,) = _records(row, "preferences", {"id": ""})
+    assert isinstance(preference, Preference)
+    return [preference.responses[preference.p_first < 0.5]]
+
+
+def _parse(columns: dict[str, Any]) -> _Row:
+    given = next((columns[name] for name in ("messages", "prompt", "instruction", "question") if name in columns), None)
+    if given is None and "chosen" not in columns:
+        raise BadRow(f"no prompt column ({', '.join(sorted(PROMPT_COLUMNS))}) among: {', '.join(columns)}")
+    if "instruction" in columns and given is columns["instruction"]:
+        given = f"{_text(given)}\n\n{_text(columns.get('input', ''))}"
+    prompt, answer = _split(_dialogue(given)) if given is not None else ([], None)
+
+    if "chosen" in columns:
+        row = _chosen_and_rejected(prompt, columns)
+    elif "samples" in columns:
+        row = _Row(prompt, _texts(columns["samples"]), sampled=True)
+    elif "responses" in columns:
+        row = _Row(prompt, _texts(columns["responses"]), columns.get("p_first"))
+    elif "response_a" in columns:
+        row = _Row(prompt, _texts([columns["response_a"], columns.get("response_b", "")]), columns.get("p_first"))
+    elif answer is not None:
+        row = _Row(prompt, [answer])
+    else:
+        row = _Row(prompt, [_answer([], columns[name])[1] for name in _ANSWER_COLUMNS if name in columns][:1])
+    row.prompt = under_system(_text(columns.get("system", "")), row.prompt)
+    return row
+
+
+def _chosen_and_rejected(prompt: list[Message], columns: dict[str, Any]) -> _Row:
+    context, chosen = _answer(prompt, columns["chosen"])
+    other_context, rejected = _answer(prompt, columns.get("rejected", ""))
+    if context != other_context:
+        raise BadRow("'chosen' and 'rejected' differ before their last answer")
+    return _Row(context, [chosen, rejected], p_first=1.0)
+
+
+def _answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
+    """An answer and its prompt, from a cell that holds the answer alone or the whole conversation."""
+    if not isinstance(value, list) and not _ROLE_MARKER.match(_text(value)):
+        return prompt, _text(value)
+    context, answer = _split(_dialogue(value))
+    return context or prompt, answer or ""
+
+
+def _split(messages: list[Message]) -> tuple[list[Message], str | None]:
+    if messages and messages[-1].role == "assistant":
+        return messages[:-1], messages[-1].content
+    return messages, None
+
+
+def _dialogue(value: Any) -> list[Message]:
+    """Messages, from a list of them, a Human/Assistant transcript, or one user turn."""
+    if isinstance(value, list):
+        if not all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in value):
+            raise BadRow("each message needs a 'role' and a 'content'")
+        return [
+            Message.model_validate({"role": _text(t["role"]).lower(), "content": _text(t["content"])}) for t in value
+        ]
+    text = _text(value)
+    if not text.startswith("Human:"):
+        return [user(text)]
+    pieces = _ROLE_MARKER.split(text)[1:]
+    turns = groupby(zip(pieces[::2], pieces[1::2], strict=True), key=lambda turn: turn[0])
+    # Some transcripts give one speaker two turns in a row, which many chat templates refuse.
+    return [
+        (user if speaker == "Human" else assistant)("\n\n".join(text.strip() for _, text in run).strip())
+        for speaker, run in turns
+    ]
+
+
+def _texts(values: Any) -> list[str]:
+    if not isinstance(values, list):
+        raise BadRow("'responses' and 'samples' are lists of strings")
+    return [_text(value) for value in values]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise BadRow(f"expected text, found {type(value).__name__}")
+    if re.search("[\ud800-\udfff]", text := str(value)):
+        raise BadRow("the text holds half of a surrogate pair, so a character was cut in two")
+    return text.replace("\r\n", "\n").strip()

@@ -1,0 +1,86 @@
+"""Sources: records read from one place, and several sources mixed in a set ratio."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.files import Rows, file_rows, folder_rows, hub_rows
+from charter.data_prep.readers.shapes import BadRow, read_row
+from charter.data_prep.records import Output, Record
+from charter.data_prep.settings import Shape, Source
+
+MAX_BAD_SHARE = 0.05
+_SHOWN = 3
+
+log = logging.getLogger(__name__)
+
+
+def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Record]:
+    """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error."""
+    output = Output[Record]()
+    problems: list[str] = []
+    rows = 0
+    for place, row in _rows(source, path):
+        rows += 1
+        try:
+            records = read_row(row, shape)
+        except BadRow as problem:
+            output.drops["bad_row"] += 1
+            problems += [f"{place}: {problem}"][: _SHOWN - len(problems)]
+            continue
+        if not records:
+            output.drops["unpaired"] += 1
+        output.records += [
+            record.model_copy(update={"tag": source.tag}) if source.tag else record for record in records
+        ]
+        if source.limit and len(output.records) >= source.limit:
+            del output.records[source.limit :]
+            break
+
+    if bad := output.drops["bad_row"]:
+        report = f"{bad} of {rows} rows of {source.source} cannot be read as {shape}"
+        examples = "".join(f"\n  {problem}" for problem in problems)
+        if bad > MAX_BAD_SHARE * rows:
+            raise CharterError(f"{report}, and the limit is {MAX_BAD_SHARE:.0%}:{examples}")
+        log.warning("%s, and are dropped:%s", report, examples)
+    if not output.records:
+        raise CharterError(f"{source.source} holds no {shape}.")
+    return output
+
+
+def _rows(source: Source, path: Path | None) -> Rows:
+    if path is None:
+        return hub_rows(source.source, source.split, source.data_dir)
+    if path.is_dir():
+        return folder_rows(path / (source.data_dir or ""), source.split)
+    if source.split or source.data_dir:
+        raise CharterError(f"'split' and 'data_dir' apply to a folder or a Hub data set, and {path} is a file.")
+    return file_rows(path)
+
+
+def mix(sources: Sequence[Source], parts: Sequence[Output[Record]], seed: int) -> Output[Record]:
+    """Join the sources' records under unique ids. With shares, keep the most that meets them with no repeats."""
+    mixed = Output[Record]()
+    scale = min((len(p.records) / s.share for s, p in zip(sources, parts, strict=True) if s.share), default=0)
+    for source, part in zip(sources, parts, strict=True):
+        records = part.records
+        if source.share:
+            chosen = random.Random(seed).sample(range(len(records)), max(1, round(scale * source.share)))
+            records = [records[index] for index in sorted(chosen)]
+            mixed.drops += Counter(over_share=len(part.records) - len(records))
+        mixed.records += records
+        mixed.drops += part.drops
+        mixed.counts[f"from {source.source}"] += len(records)
+
+    repeats: Counter[str] = Counter()
+    taken = {record.id for record in mixed.records}
+    for index, record in enumerate(mixed.records):
+        repeats[record.id] += 1
+        if repeats[record.id] > 1:
+            while (id := f"{record.id}-{repeats[record.id]}") in taken:
+                repeats[record.id] += 1
+            mixed.records[index] = record.model_copy(update={"id": id})
+    return mixed

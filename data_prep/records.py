@@ -1,0 +1,97 @@
+"""The records that stages read and write."""
+
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from charter.data_prep.errors import CharterError
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+def system(content: str) -> Message:
+    return Message(role="system", content=content)
+
+
+def user(content: str) -> Message:
+    return Message(role="user", content=content)
+
+
+def assistant(content: str) -> Message:
+    return Message(role="assistant", content=content)
+
+
+def under_system(text: str, messages: list[Message]) -> list[Message]:
+    """The dialogue under one system message: `text`, then whatever system text the dialogue had."""
+    parts = [part for part in (text, *(m.content for m in messages if m.role == "system")) if part]
+    turns = [m for m in messages if m.role != "system"]
+    return [system("\n\n".join(parts)), *turns] if parts else turns
+
+
+class Record(BaseModel):
+    """A prompt if `messages` ends on a user turn, and a conversation if it ends on an answer."""
+
+    id: str
+    messages: list[Message]
+    tag: str | None = None
+    provenance: dict[str, Any] = {}
+
+    def to_line(self) -> str:
+        return self.model_dump_json(exclude_defaults=True) + "\n"
+
+
+class Samples(Record):
+    """A prompt with sampled answers, in no order of merit."""
+
+    samples: list[str]
+
+
+class Pair(Record):
+    """A prompt with two answers."""
+
+    responses: tuple[str, str]
+
+
+class Preference(Pair):
+    """A pair with the probability that its first answer is the better one."""
+
+    p_first: float = Field(ge=0, le=1)
+
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass
+class Output(Generic[R]):
+    """Records, with the number that were dropped for each reason and any other counts worth reporting."""
+
+    records: list[R] = field(default_factory=list)
+    drops: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
+
+
+def check_drops(kept: int, drops: Counter[str], ceiling: float) -> None:
+    """Stop a stage that kept nothing, or dropped more than the share `ceiling` of its rows."""
+    total = kept + drops.total()
+    if not kept or drops.total() > ceiling * total:
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in drops.most_common())
+        remedy = f"more than max_drop_share={ceiling} allows" if kept else "so nothing is left"
+        raise CharterError(f"{drops.total()} of {total} rows were dropped ({reasons}), {remedy}.")
+
+
+def digest(*parts: object) -> str:
+    """Sixteen hex digits that depend on `parts` alone: not on the process, the machine or the release."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def derive_seed(*parts: object) -> int:
+    return int(digest(*parts), 16) >> 1

@@ -1,0 +1,131 @@
+"""Finding what a stage's settings name: an earlier stage, a shipped file, a local path or a Hub repository."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from charter.configs import shipped
+from charter.data_prep.constitution import Constitution, read_constitution
+from charter.data_prep.errors import CharterError, suggest
+from charter.data_prep.readers.files import READERS, container
+from charter.data_prep.readers.sources import mix, read_source
+from charter.data_prep.records import Output, Record, digest
+from charter.data_prep.settings import PrincipledStage, Shape, Source, Stage
+from charter.launch.recipe import Recipe
+
+_SHIPPED = "charter:"
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_BLOCKS, _BLOCK_BYTES = 4096, 4096
+
+
+@dataclass(frozen=True)
+class StageInputs:
+    data: Output[Record]
+    models: dict[str, Path]
+    constitution: Constitution | None
+    digests: dict[str, str]
+    """What each input holds, by the dotted key that names it. A file that is only moved keeps its digest."""
+
+
+class Inputs:
+    def __init__(self, recipe: Recipe, run: Path) -> None:
+        self._stages, self._run = recipe.stages, run
+        self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
+        self._models: dict[str, Path] = {}
+
+    def fetch(self, names: list[str]) -> None:
+        """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
+        for name in names:
+            stage = self._stages[name]
+            _constitution(stage)
+            for source in stage.data:
+                self._refuse_own_output(name, source.source)
+                if source.source not in self._stages and (source, stage.shape) not in self._sources:
+                    self._sources[source, stage.shape] = read_source(source, self._locate(source.source), stage.shape)
+        for name in names:
+            for model in self._stages[name].models().values():
+                self._refuse_own_output(name, model)
+                if model not in self._stages and model not in self._models:
+                    self._models[model] = find_model(model)
+
+    def outside_models(self) -> list[Path]:
+        return list(self._models.values())
+
+    def of(self, stage: Stage) -> StageInputs:
+        parts = [
+            self._sources.get((source, stage.shape))
+            or read_source(source, self._run / source.source / "data.jsonl", stage.shape)
+            for source in stage.data
+        ]
+        data = mix(stage.data, parts, stage.seed)
+        models = {name: self._models.get(name, self._run / name / "model") for name in stage.models().values()}
+        digests = {key: _model_digest(models[name]) for key, name in stage.models().items()}
+        records = hashlib.sha256()
+        for record in data.records:
+            records.update(record.to_line().encode())
+        digests["data"] = records.hexdigest()[:16]
+        if constitution := _constitution(stage):
+            digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True))
+        return StageInputs(data, models, constitution, digests)
+
+    def _locate(self, name: str) -> Path | None:
+        """A data source's path, or None for a Hub data set."""
+        path = _local(name, "prompts")
+        if path.exists():
+            return path
+        if "/" in name and _HUB_ID.fullmatch(name) and container(name) not in READERS:
+            return None
+        raise CharterError(f"There is no file, folder or earlier stage named '{name}'.")
+
+    def _refuse_own_output(self, stage: str, name: str) -> None:
+        if Path(name).is_absolute() and Path(name).is_relative_to(self._run / stage):
+            raise CharterError(f"The stage '{stage}' would replace its own input, {name}. Choose another --out.")
+
+
+def find_model(name: str) -> Path:
+    """A model's folder. A Hub model is downloaded, without any code that it ships."""
+    if (path := Path(name).expanduser()).is_dir():
+        return path.resolve()
+    if not _HUB_ID.fullmatch(name) or path.exists():
+        raise CharterError(f"There is no model folder named '{name}'.")
+    from huggingface_hub import snapshot_download
+
+    def download(*patterns: str) -> Path:
+        return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*", "consolidated*"]))
+
+    try:
+        path = download("*.json", "*.jinja", "*.model", "*.txt", "*.safetensors")
+        return path if any(path.glob("*.safetensors")) else download("pytorch_model*.bin")
+    except Exception as error:  # The Hub client raises its own errors, its HTTP library's and OSError.
+        cause = " ".join(str(error).split())
+        raise CharterError(f"'{name}' is not a folder or a stage, and did not download from the Hub: {cause}") from None
+
+
+def _constitution(stage: Stage) -> Constitution | None:
+    return (
+        read_constitution(_local(stage.constitution, "constitutions")) if isinstance(stage, PrincipledStage) else None
+    )
+
+
+def _local(name: str, kind: str) -> Path:
+    if not name.startswith(_SHIPPED):
+        return Path(name)
+    known = {_SHIPPED + stem: path for stem, path in shipped(kind).items()}
+    if name not in known:
+        raise CharterError(f"Charter ships no {kind} named '{name}'. {suggest(name, known)}")
+    return known[name]
+
+
+def _model_digest(folder: Path) -> str:
+    """Files up to 16 MB are read whole. Larger ones are sampled evenly, which training all but surely changes."""
+    content = hashlib.sha256()
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".json", ".jinja", ".model", ".txt", ".safetensors", ".bin"):
+            size = path.stat().st_size
+            content.update(f"{path.name}:{size}".encode())
+            with path.open("rb", buffering=0) as file:
+                for offset in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
+                    file.seek(offset)
+                    content.update(file.read(_BLOCK_BYTES))
+    return content.hexdigest()[:16]

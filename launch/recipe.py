@@ -1,0 +1,157 @@
+"""Recipes: YAML and overrides in, checked settings out."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import SerializeAsAny, ValidationError
+
+from charter.configs import shipped
+from charter.data_prep.errors import CharterError, explain, suggest
+from charter.data_prep.readers.files import open_text
+from charter.data_prep.settings import GenerateSettings, LabelSettings, ReviseSettings, Settings, Stage
+from charter.training.settings import PpoSettings, RewardSettings, RolloutSettings, SftSettings
+
+KINDS: dict[str, type[Stage]] = {
+    "generate": GenerateSettings,
+    "revise": ReviseSettings,
+    "label": LabelSettings,
+    "sft": SftSettings,
+    "reward": RewardSettings,
+    "ppo": PpoSettings,
+}
+_INHERITED = ("model", "constitution", "seed", "trainer")
+_INPUT_KEYS = {"model", "critic", "reward_model", "reference", "constitution", "data", "source"}
+_RESERVED_NAMES = ("logs", "superseded", "wandb")
+
+
+class WandbSettings(Settings):
+    shorthand = "mode"
+
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    project: str = "charter"
+    entity: str | None = None
+
+
+class Recipe(Settings):
+    stages: dict[str, SerializeAsAny[Stage]]
+    rollout: RolloutSettings = RolloutSettings()
+    wandb: WandbSettings = WandbSettings()
+    show: dict[str, str] = {}
+    """Titles of the `generate` stages whose answers are printed at the end."""
+
+
+def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    for override in overrides:
+        if "=" not in override.lstrip("="):
+            raise CharterError(f"'{override}' is not a setting. Write it as key=value.")
+    try:
+        config = OmegaConf.create(_read(name))
+        if name in KINDS:
+            own = {*Recipe.model_fields, *_INHERITED}
+            overrides = [o if re.split(r"[.=]", o)[0] in own else f"stages.{name}.{o}" for o in overrides]
+        config.merge_with_dotlist(list(overrides))
+        content = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except (OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        raise CharterError(f"Cannot read the settings of '{name}': {error}") from None
+    return _validate(_anchor(content, Path.cwd()), alone=name in KINDS)
+
+
+def _read(name: str) -> Any:
+    if name in KINDS:
+        return {"stages": {name: {}}}
+    path = shipped("recipes").get(name) or Path(name).expanduser()
+    if not path.is_file():
+        hint = suggest(name, [*shipped("recipes"), *KINDS])
+        raise CharterError(f"'{name}' is not a file, a shipped recipe or a stage kind. {hint}")
+    with open_text(path) as file:
+        content = OmegaConf.to_container(OmegaConf.load(file))
+    return _anchor(content, path.parent)
+
+
+def _anchor(content: Any, base: Path) -> dict[str, Any]:
+    """Make each input that exists under `base` an absolute path, unless it names a stage."""
+    if not isinstance(content, dict) or not isinstance(content.get("stages"), dict) or not content["stages"]:
+        raise CharterError("A recipe needs 'stages': a mapping from each stage's name to its settings.")
+
+    def walk(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {inner: walk(inner, item) for inner, item in value.items()}
+        if isinstance(value, list):
+            return [walk(key, item) for item in value]
+        if key in _INPUT_KEYS and value and isinstance(value, str) and value not in content["stages"]:
+            path = base / Path(value).expanduser()
+            return str(path.resolve()) if path.exists() else value
+        return value
+
+    return walk("", content)
+
+
+def _validate(content: dict[str, Any], alone: bool) -> Recipe:
+    """Report every problem at once."""
+    inherited = {key: content.pop(key) for key in _INHERITED if key in content}
+    for written_by_a_run in ("format", "versions"):
+        content.pop(written_by_a_run, None)
+    known = [*Recipe.model_fields, *_INHERITED]
+    problems = [f"Unknown key '{key}'. {suggest(str(key), known)}" for key in content if key not in known]
+    stages: dict[str, Stage] = {}
+    for name, given in content["stages"].items():
+        try:
+            stages[name] = _stage(name, {} if given is None else given, inherited)
+        except ValidationError as error:
+            problems += explain(error, "" if alone else f"stages.{name}").splitlines()
+        except CharterError as error:
+            problems.append(f"stages.{name}: {error}")
+    try:
+        recipe = Recipe.model_validate({key: content[key] for key in content if key in known} | {"stages": stages})
+    except ValidationError as error:
+        problems.append(explain(error))
+    if problems := problems or _check_links(recipe, inherited):
+        raise CharterError("\n".join(problems))
+    return recipe
+
+
+def _stage(name: Any, given: Any, inherited: dict[str, Any]) -> Stage:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name) or name in _RESERVED_NAMES:
+        raise CharterError(f"A stage's name is letters, digits, _ and -, and not one of {', '.join(_RESERVED_NAMES)}.")
+    if not isinstance(given, dict):
+        raise CharterError("A stage's settings are a mapping.")
+    kind = str(given.get("kind", name))
+    if kind not in KINDS:
+        raise CharterError(f"'{kind}' is not a stage kind. {suggest(kind, KINDS)}")
+    defaults = {key: value for key, value in inherited.items() if key in KINDS[kind].model_fields}
+    return KINDS[kind].model_validate(_merged(defaults, given))
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not isinstance(under, dict) or not isinstance(over, dict):
+        return over
+    return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+
+
+def _check_links(recipe: Recipe, inherited: dict[str, Any]) -> list[str]:
+    """A stage may use only what an earlier stage makes."""
+    stages = recipe.stages
+    problems = [
+        f"No stage of this recipe takes '{key}'."
+        for key in inherited
+        if not any(key in type(stage).model_fields for stage in stages.values())
+    ]
+    made: dict[str, str] = {}
+    for name, stage in stages.items():
+        needs = [(key, model, "a model") for key, model in stage.models().items()]
+        needs += [("data", source.source, "records") for source in stage.data]
+        for key, link, wanted in needs:
+            if link in stages and link not in made:
+                problems.append(f"stages.{name}.{key}: '{link}' must be an earlier stage.")
+            elif made.get(link, wanted) != wanted:
+                problems.append(f"stages.{name}.{key}: the stage '{link}' makes {made[link]}.")
+        made[name] = "a model" if "trainer" in type(stage).model_fields else "records"
+    for title, name in recipe.show.items():
+        if not isinstance(stages.get(name), GenerateSettings):
+            problems.append(f"show.{title}: '{name}' is not a generate stage.")
+    return problems

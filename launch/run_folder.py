@@ -1,0 +1,133 @@
+"""The run folder: what is in it, who may write to it, and which of its stages can be reused."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import distributions
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.settings import Stage
+from charter.launch.recipe import Recipe
+from charter.training.checkpoints import atomically
+
+FORMAT = 1
+_RECORDED_PACKAGES = {"charter-align", "datasets", "deepspeed", "peft", "ray", "torch", "transformers", "wandb"}
+# These change how a stage is carried out, and not what it makes.
+_OPERATIONAL = {
+    "workers",
+    "zero_stage",
+    "offload",
+    "gradient_checkpointing",
+    "micro_batch_tokens",
+    "checkpoint_every",
+    "max_drop_share",
+    "max_logprob_gap",
+}
+
+log = logging.getLogger(__name__)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+
+    def recipe(self) -> dict[str, Any] | None:
+        """The resolved recipe of the latest run here, if there was one."""
+        if not (path := self.path / "recipe.yaml").exists():
+            return None
+        try:
+            saved = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError:
+            saved = None
+        if not isinstance(saved, dict) or "format" not in saved:
+            raise CharterError(
+                f"{path} was not written by a run. A run needs a folder of its own: choose another --out."
+            )
+        if saved["format"] != FORMAT:
+            raise CharterError(f"{self.path} has format {saved['format']}, and needs a later release of Charter.")
+        return saved
+
+    def summary(self, stage: str) -> dict[str, Any]:
+        """A stage's summary.json, or nothing if the stage has not ended."""
+        path = self.path / stage / "summary.json"
+        return json.loads(path.read_bytes()) if path.exists() else {}
+
+    def is_done(self, stage: str) -> bool:
+        return self.summary(stage).get("status") == "done"
+
+    def policy(self) -> Path | None:
+        """The model of the last finished stage that trained one to write."""
+        stages = (self.recipe() or {}).get("stages", {})
+        names = [name for name, stage in stages.items() if stage["kind"] in ("sft", "ppo") and self.is_done(name)]
+        return self.path / names[-1] / "model" if names else None
+
+    @contextmanager
+    def claim(self, recipe: Recipe) -> Iterator[None]:
+        """Lock the folder for one run of `recipe`, and record the recipe."""
+        self.recipe()
+        for name in recipe.stages:
+            folder = self.path / name
+            if folder.exists() and not (folder / "stage.json").exists():
+                raise CharterError(f"{folder} was not written by a run. Move it, or choose another --out.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise CharterError(f"Another run is using {self.path}.") from None
+        with lock:
+            versions = {d.name: d.version for d in distributions() if d.name in _RECORDED_PACKAGES}
+            content = {"format": FORMAT, "versions": dict(sorted(versions.items())), **recipe.model_dump(mode="json")}
+            with atomically(self.path / "recipe.yaml") as scratch:
+                scratch.write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
+            yield
+
+    def open_stage(self, name: str, stage: Stage, digests: Mapping[str, str]) -> None:
+        """Keep the stage's folder if it was made from the same settings and inputs. If not, set it aside."""
+        folder = self.path / name
+        if folder.exists() and (changed := _changes(json.loads((folder / "stage.json").read_bytes()), stage, digests)):
+            aside = next(path for n in count(1) if not (path := self.path / "superseded" / f"{name}-{n}").exists())
+            aside.parent.mkdir(exist_ok=True)
+            folder.rename(aside)
+            log.warning("%s is out of date (%s changed). Its earlier work is in %s.", name, ", ".join(changed), aside)
+        if not folder.exists():
+            with atomically(folder) as scratch:
+                scratch.mkdir()
+                _write_json(scratch / "stage.json", {"settings": stage.model_dump(mode="json"), "inputs": digests})
+
+    def write_summary(self, name: str, summary: Mapping[str, Any]) -> None:
+        _write_json(self.path / name / "summary.json", summary)
+
+    def clear_scratch(self, name: str) -> None:
+        """Delete what a finished stage needed only for resuming."""
+        for scratch in ("shards", "checkpoints"):
+            shutil.rmtree(self.path / name / scratch, ignore_errors=True)
+
+
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    with atomically(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _changes(saved: dict[str, Any], stage: Stage, digests: Mapping[str, str]) -> list[str]:
+    """The keys that differ. Saved settings go through today's class, so a setting added since has its default."""
+    if saved["settings"]["kind"] != stage.kind:
+        return ["kind"]
+    before = _flatten(type(stage).model_validate(saved["settings"]).model_dump()) | saved["inputs"]
+    now = _flatten(stage.model_dump()) | dict(digests)
+    keys = (key for key in before | now if key.rpartition(".")[2] not in _OPERATIONAL)
+    return [key for key in keys if before.get(key) != now.get(key)]
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

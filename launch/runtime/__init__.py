@@ -1,0 +1,5 @@
+"""The one folder that uses Ray: an embedded Ray on loopback, and workers as its actors."""
+
+from charter.launch.privacy import keep_quiet
+
+keep_quiet()  # Ray reads its switches when it is imported.

@@ -1,0 +1,48 @@
+"""Installs the top-level folders under one name, `charter`."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+FOLDERS = ["data_prep", "training", "launch", "configs"]
+
+setup(
+    name="charter-align",
+    version="0.1.0",
+    description="Align language models to written principles, on Ray and DeepSpeed ZeRO",
+    long_description=Path("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[
+        "charter",
+        *(f"charter.{folder}" for folder in FOLDERS),
+        *(f"charter.{folder}.{name}" for folder in FOLDERS for name in find_packages(folder)),
+    ],
+    package_dir={f"charter.{folder}": folder for folder in FOLDERS},
+    package_data={"charter": ["py.typed"], "charter.configs": ["*/*.yaml", "*/*.jsonl", "*/*.jinja"]},
+    include_package_data=False,
+    install_requires=[
+        "datasets>=5.2,<6",
+        "deepspeed>=0.20.4,<0.21",
+        "filelock>=3.16",
+        "huggingface-hub>=1",
+        "jinja2>=3.1",
+        "numpy>=2",
+        "omegaconf>=2.3,<3",
+        "peft>=0.22,<1",
+        "pydantic>=2.11,<3",
+        "pyyaml>=6",
+        "rapidfuzz>=3",
+        "ray>=2.61,<3",
+        "rich>=13",
+        "torch>=2.11,<3",
+        "transformers>=5.17,<6",
+        "typer>=0.16",
+        "wandb>=0.32,<1",
+    ],
+    extras_require={
+        "dev": ["build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
+        "bench": ["trl>=1.21"],
+    },
+    entry_points={"console_scripts": ["charter = charter.launch.cli:main"]},
+)

@@ -1,0 +1,1 @@
+"""Tensors: models, the prefix tree, the rollout engine, objectives, DeepSpeed and the training stages."""

@@ -1,0 +1,32 @@
+"""From scored episodes to advantages. Episodes are never padded: each array is as long as its answer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def token_rewards(score: float, log_ratio: np.ndarray, kl_coef: float) -> np.ndarray:
+    """The KL penalty on every token, and the score on the last one. `log_ratio` is policy minus reference."""
+    rewards = -kl_coef * log_ratio
+    rewards[-1] += score
+    return rewards
+
+
+def generalised_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
+    """GAE, where `values[t]` is the value before token t, and nothing follows the last token."""
+    advantages = rewards + gamma * np.append(values[1:], 0) - values
+    for t in reversed(range(len(advantages) - 1)):
+        advantages[t] += gamma * gae_lambda * advantages[t + 1]
+    return advantages
+
+
+def whiten(episodes: Sequence[np.ndarray], keep_mean: bool = False) -> list[np.ndarray]:
+    """Scale to unit variance over all the episodes' tokens."""
+    tokens = np.concatenate(episodes)
+    mean, spread = tokens.mean(), np.sqrt(tokens.var() + 1e-8)
+    return [(episode - mean) / spread + mean * keep_mean for episode in episodes]
+
+
+def adapt_kl_coef(kl_coef: float, kl: float, target: float, episodes: int, horizon: int) -> float:
+    """The proportional controller of Ziegler et al. (2019), with its error limited to 20%."""
+    return kl_coef * (1 + float(np.clip(kl / target - 1, -0.2, 0.2)) * min(episodes / horizon, 1))

@@ -1,0 +1,77 @@
+"""A model read through a prefix tree: a policy gives token log-probabilities, and a scorer gives scalars."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+
+from charter.training.tree.attention import TreeAttention, hidden_states
+from charter.training.tree.prefix_tree import PrefixTree, Span
+
+_LOGITS_PER_CHUNK = 2**25
+
+
+class Reading(NamedTuple):
+    """One number for each position that the spans read, span after span."""
+
+    values: Tensor  # [reads] log-probabilities from a policy, scores from a scorer
+    entropy: Tensor | None = None  # [reads], without gradient
+
+
+class VocabularyHead(nn.Module):
+    """Projects hidden states through the vocabulary a chunk at a time, so that all the logits never exist at once.
+
+    The loop is inside a module that holds the weight because ZeRO-3 gathers a weight only for a module's call, and
+    every rank must make the same number of calls.
+    """
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.weight = model.get_output_embeddings().weight
+
+    def forward(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:
+        """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, entropy [reads]."""
+        rows = max(1, _LOGITS_PER_CHUNK // self.weight.shape[0])
+        chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
+        # Backward recomputes each chunk's logits, except the last one's, which it needs first.
+        outputs = [checkpoint(self._chunk, *chunk, temperature, entropy, use_reentrant=False) for chunk in chunks[:-1]]
+        outputs.append(self._chunk(*chunks[-1], temperature, entropy))
+        return tuple(torch.cat(parts) for parts in zip(*outputs, strict=True))
+
+    def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
+        """hidden [rows, width] -> float32 log-probabilities [rows, vocabulary]."""
+        logits = functional.linear(hidden, self.weight).float()
+        return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+
+    def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:
+        logprobs = self.logprobs(hidden, temperature)
+        chosen = logprobs.gather(1, targets[:, None])[:, 0]
+        if not entropy:
+            return (chosen,)
+        return chosen, -logprobs.detach().exp().mul_(logprobs.detach()).sum(-1)
+
+
+class Network(nn.Module):
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model
+        self.vocabulary = None if hasattr(model, "score") else VocabularyHead(model)
+
+    def forward(self, spans: Sequence[Span], temperature: float = 1, entropy: bool = False) -> Reading:
+        device = self.model.device
+        tree = PrefixTree()
+        branches = [tree.add(span.tokens) for span in spans]
+        attention = TreeAttention(branches, device)
+        hidden = hidden_states(
+            self.model.base_model, torch.tensor(tree.tokens, device=device), attention.positions, attention
+        )
+        reads = [node for span, branch in zip(spans, branches, strict=True) for node in branch.path[-span.reads :]]
+        hidden = hidden.index_select(0, torch.tensor(reads, device=device))
+        if self.vocabulary is None:
+            return Reading(self.model.score(hidden)[:, 0].float() - getattr(self.model.config, "score_offset", 0))
+        targets = torch.tensor([token for span in spans for token in span.targets], device=device)
+        return Reading(*self.vocabulary(hidden, targets, temperature, entropy))

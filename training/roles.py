@@ -1,0 +1,79 @@
+"""The driver's handles on models that the trainer group holds."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from charter.data_prep.errors import CharterError
+from charter.training import hardware
+from charter.training.models.loading import ModelSpec
+from charter.training.objectives import Objective, Row, terms
+from charter.training.rollout.worker import RolloutWorker
+from charter.training.settings import TrainerSettings
+from charter.training.trainer import Trainer
+from charter.training.tree.packing import pack
+from charter.training.tree.prefix_tree import Span
+from charter.training.workers import RolloutPool, TrainerGroup
+
+
+class Role:
+    """A model that is only read: a reference or a reward model."""
+
+    trains = False
+
+    def __init__(self, group: TrainerGroup, name: str, spec: ModelSpec, settings: TrainerSettings) -> None:
+        self.group, self.name = group, name
+        self.settings = hardware.complete(settings, group.size)
+        group.each(Trainer.load, name, spec, self.settings if self.trains else None)
+
+    def read(self, spans: Sequence[Span], temperature: float = 1) -> list[np.ndarray]:
+        """For each span, a policy's log-probabilities of its targets, or a scorer's values."""
+        plan = self._pack([[span] for span in spans])
+        shares = [[[spans[index] for index in batch] for batch in batches] for batches in plan]
+        results = self.group.scatter(Trainer.read, shares, self.name, temperature)
+        order = (index for batches in plan for batch in batches for index in batch)
+        found = dict(zip(order, (reading for readings in results for reading in readings), strict=True))
+        return [found[index] for index in range(len(spans))]
+
+    def _pack(self, rows: Sequence[Sequence[Span]]) -> list[list[list[int]]]:
+        return pack(rows, self.settings.micro_batch_tokens or hardware.pass_tokens(), self.group.size)
+
+
+class Learner(Role):
+    """A model that is trained."""
+
+    trains = True
+
+    def step(self, objective: Objective[Row], rows: Sequence[Row], step: int, steps: int) -> dict[str, float]:
+        """One optimiser step on `rows`, at the learning rate of `step` (from 1) out of `steps`."""
+        plan = self._pack([row.spans for row in rows])
+        shares = [[[rows[index] for index in batch] for batch in batches] for batches in plan]
+        lr = learning_rate(self.settings, step, steps)
+        results = self.group.scatter(Trainer.step, shares, self.name, objective, sum(map(terms, rows)), lr)
+        means: Counter[str] = Counter()
+        for part, _ in results:
+            means.update(part)
+        grad_norm = results[0][1]
+        if not math.isfinite(means["loss"] + grad_norm):
+            raise CharterError(f"The {self.name}'s loss or gradient is not finite at step {step}. Lower trainer.lr.")
+        return {**means, "grad_norm": grad_norm, "lr": lr}
+
+    def send_weights(self, pool: RolloutPool, version: int) -> None:
+        """Bring the rollout workers up to date, a bucket at a time."""
+        self.group.each(Trainer.start_transfer, self.name)
+        while self.group.each(Trainer.gather_bucket)[0]:
+            pool.each(RolloutWorker.load_weights, self.group.lend(Trainer.bucket), version)
+
+    def export(self, folder: Path) -> None:
+        self.group.each(Trainer.export, self.name, folder)
+
+
+def learning_rate(settings: TrainerSettings, step: int, steps: int) -> float:
+    if step <= settings.warmup_steps:
+        return settings.lr * step / settings.warmup_steps
+    done = (step - 1 - settings.warmup_steps) / (steps - settings.warmup_steps)
+    factor = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return settings.lr * factor[settings.schedule]

@@ -1,0 +1,134 @@
+"""Sampling and scoring on token ids, with continuous batching and shared prefixes."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from transformers import PreTrainedModel
+
+from charter.data_prep.chat import shared_length
+from charter.data_prep.settings import Sampling
+from charter.training import hardware
+from charter.training.models.networks import VocabularyHead
+from charter.training.rollout.decoding import DecodeBatch
+from charter.training.rollout.prefix_cache import PrefixCache, state_shape
+from charter.training.rollout.sampler import draw
+from charter.training.tree.prefix_tree import Span
+
+
+@dataclass
+class Completion:
+    """A prompt, and the tokens drawn after it so far."""
+
+    prompt: list[int]
+    limit: int
+    rng: random.Random
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    stopped: bool = False
+
+
+class Engine:
+    def __init__(self, model: PreTrainedModel, max_batch: int, cache_bytes: int) -> None:
+        self.model = model.eval().requires_grad_(False)
+        self._max_batch = max_batch
+        layers, heads, size = state_shape(model)
+        # Half of the memory is for the prefix cache, and half for the rows being decoded.
+        self._slots = (
+            cache_bytes // 2 // ((2 * layers * heads * size + model.config.hidden_size) * model.dtype.itemsize)
+        )
+        self._cache: PrefixCache | None = None
+
+    def sleep(self) -> None:
+        """Forget every cached prefix and leave the device to others, until the next call."""
+        self._cache = None
+        self.model.to("cpu")
+        hardware.release_memory()
+
+    @torch.no_grad()
+    def score(self, spans: Sequence[Span]) -> list[list[float]]:
+        """The log-probability of each span's targets."""
+        cache, head = self._wake()
+        order = sorted(range(len(spans)), key=lambda index: list(spans[index].tokens))
+        scores: list[list[float]] = [[] for _ in spans]
+        for wave in cache.prefill([spans[index].tokens for index in order]):
+            read = [(order[place], path[-spans[order[place]].reads :]) for place, path in wave]
+            targets = torch.tensor([token for index, _ in read for token in spans[index].targets])
+            hidden = cache.hidden[[node for _, nodes in read for node in nodes]]
+            (logprobs,) = head(hidden, targets.to(hidden.device), 1, False)
+            for (index, _), part in zip(read, logprobs.cpu().split([len(nodes) for _, nodes in read]), strict=True):
+                scores[index] = part.tolist()
+        return scores
+
+    @torch.no_grad()
+    def complete(
+        self, completions: Sequence[Completion], sampling: Sampling, stops: Callable[[list[int]], bool]
+    ) -> None:
+        """Draw tokens for each completion until `stops` says so or it reaches its limit."""
+        if completions:
+            trunk = shared_length(*(completion.prompt[:-1] for completion in completions))
+            for band in _bands(completions, trunk):
+                self._complete_band(deque(band), trunk, sampling, stops)
+
+    def _complete_band(
+        self, waiting: deque[Completion], trunk: int, sampling: Sampling, stops: Callable[[list[int]], bool]
+    ) -> None:
+        cache, head = self._wake()
+        length = _row_length(waiting[0], trunk)
+        rows = max(1, min(self._max_batch, len(waiting), self._slots // length))
+        (((_, nodes),),) = cache.prefill([waiting[0].prompt[:trunk]])
+        batch = DecodeBatch(self.model, cache.states[:, :, :, nodes], rows, length)
+        running: list[Completion] = []
+        while waiting or running:
+            # Admitting costs a pass over all the weights, so it waits until it can fill several rows.
+            if waiting and (free := rows - len(running)) >= min(len(waiting), max(1, rows // 8)):
+                admitted = [waiting.popleft() for _ in range(min(free, len(waiting)))]
+                for wave in cache.prefill([completion.prompt for completion in admitted]):
+                    for _, path in wave:
+                        batch.add(cache.states[:, :, :, path[trunk:]], cache.hidden[path[trunk:]])
+                running += admitted
+
+            _draw_next(running, head.logprobs(batch.last_hidden(), sampling.temperature or 1), sampling)
+            for row in reversed(range(len(running))):
+                completion = running[row]
+                completion.stopped = stops(completion.tokens)
+                if completion.stopped or len(completion.tokens) == completion.limit:
+                    cache.keep(completion.prompt + completion.tokens[:-1], *batch.row(row))
+                    batch.remove(row)
+                    running[row] = running[-1]
+                    running.pop()
+            if running:
+                batch.advance([completion.tokens[-1] for completion in running])
+
+    def _wake(self) -> tuple[PrefixCache, VocabularyHead]:
+        if self._cache is None:
+            self._cache = PrefixCache(self.model.to(hardware.device()), self._slots)
+        return self._cache, VocabularyHead(self.model)
+
+
+def _draw_next(running: list[Completion], logprobs: torch.Tensor, sampling: Sampling) -> None:
+    if sampling.temperature == 0:
+        chosen, tokens = logprobs.max(-1)
+    else:
+        uniform = torch.tensor([completion.rng.random() for completion in running], dtype=torch.float64)
+        tokens, chosen = draw(logprobs, uniform, sampling.top_p)
+    for completion, token, logprob in zip(running, tokens.tolist(), chosen.tolist(), strict=True):
+        completion.tokens.append(token)
+        completion.logprobs.append(logprob)
+
+
+def _row_length(completion: Completion, trunk: int) -> int:
+    return len(completion.prompt) - trunk + completion.limit
+
+
+def _bands(completions: Sequence[Completion], trunk: int) -> Iterator[list[Completion]]:
+    """Longest first, in groups within a factor of three, so that one long prompt does not widen every row."""
+    band: list[Completion] = []
+    for completion in sorted(completions, key=lambda c: (-_row_length(c, trunk), c.prompt)):
+        if band and 3 * _row_length(completion, trunk) < _row_length(band[0], trunk):
+            yield band
+            band = []
+        band.append(completion)
+    yield band

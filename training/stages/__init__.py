@@ -1,0 +1,1 @@
+"""The stages that train a model. They run on the driver and direct the workers."""

@@ -1,0 +1,124 @@
+"""What the training stages share: their surroundings, the order of their rows, and the resumable step loop."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from jinja2 import TemplateError
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.records import R, check_drops, derive_seed
+from charter.training.checkpoints import Checkpoints, atomically
+from charter.training.models.folder import ModelFolder
+from charter.training.objectives import Objective, Row
+from charter.training.roles import Learner
+from charter.training.trainer import Trainer
+from charter.training.workers import TrainerGroup
+
+T = TypeVar("T")
+
+
+class Journal(Protocol):
+    def begin(self, done: int, total: int) -> None:
+        """Work starts, or resumes, with `done` of `total` steps behind it."""
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    models: Mapping[str, ModelFolder]
+    """The stage's models, by the names in its settings."""
+    trainers: TrainerGroup
+    journal: Journal
+
+    def export(self, learner: Learner) -> None:
+        with atomically(self.folder / "model") as scratch:
+            learner.export(scratch)
+
+
+@dataclass
+class Outcome:
+    counts: Counter[str] = field(default_factory=Counter)
+    drops: Counter[str] = field(default_factory=Counter)
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: float) -> tuple[list[T], Outcome]:
+    """Encode each record. `encode` returns a string to drop the record for that reason; nothing is truncated."""
+    rows: list[T] = []
+    outcome = Outcome()
+    for record in records:
+        try:
+            row = encode(record)
+        except TemplateError:
+            row = "template_refused"
+        if isinstance(row, str):
+            outcome.drops[row] += 1
+        else:
+            rows.append(row)
+    check_drops(len(rows), outcome.drops, ceiling)
+    outcome.counts["kept"] = len(rows)
+    return rows, outcome
+
+
+def epochs(rows: Sequence[T], seed: int) -> Iterator[list[T]]:
+    """The rows, shuffled again and again. The order depends on the seed alone, so a resumed run replays it."""
+    for epoch in count():
+        yield random.Random(derive_seed(seed, epoch)).sample(rows, len(rows))
+
+
+def batches(rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[list[T]]:
+    for epoch in islice(epochs(rows, seed), passes):
+        yield from (epoch[start : start + size] for start in range(0, len(epoch), size))
+
+
+class Loop:
+    """Restores the newest checkpoint when it is made, then logs and checkpoints each step that it is told of."""
+
+    def __init__(self, workspace: Workspace, learners: Sequence[Learner], steps: int, **state: float) -> None:
+        self._workspace, self._steps = workspace, steps
+        self._checkpoints = Checkpoints(workspace.folder / "checkpoints")
+        self._every = learners[0].settings.checkpoint_every
+        self._layout = {
+            learner.name: learner.settings.model_dump(include={"workers", "zero_stage", "offload", "dtype"})
+            for learner in learners
+        }
+        self.done, self.state = 0, state
+        if latest := self._checkpoints.latest():
+            self._restore(*latest)
+        workspace.journal.begin(self.done, steps)
+
+    def finish_step(self, metrics: Mapping[str, float]) -> None:
+        self.done += 1
+        self._workspace.journal.log(self.done, metrics)
+        if self.done % self._every == 0:
+            saved = {"step": self.done, "layout": self._layout, "state": self.state}
+            with self._checkpoints.writing(self.done, saved) as folder:
+                self._workspace.trainers.each(Trainer.save, folder)
+
+    def _restore(self, folder: Path, saved: dict[str, Any]) -> None:
+        for role, layout in saved["layout"].items():
+            if changed := [f"{key}={value}" for key, value in layout.items() if self._layout[role][key] != value]:
+                raise CharterError(
+                    f"The {role}'s checkpoint was written with {', '.join(changed)}. Resume with the same, "
+                    f"or delete {folder.parent} to train this stage from its start."
+                )
+        self._workspace.trainers.each(Trainer.restore, folder)
+        self.done, self.state = saved["step"], saved["state"]
+
+
+def fit(learner: Learner, objective: Objective[Row], rows: Sequence[Row], seed: int, workspace: Workspace) -> int:
+    """Train on fixed rows for the set number of epochs, and return the number of steps."""
+    settings = learner.settings
+    steps = settings.epochs * math.ceil(len(rows) / settings.batch_size)
+    loop = Loop(workspace, [learner], steps)
+    for batch in islice(batches(rows, settings.batch_size, settings.epochs, seed), loop.done, None):
+        loop.finish_step(learner.step(objective, batch, loop.done + 1, steps))
+    return steps

@@ -1,0 +1,1 @@
+"""Prefix trees: each token that sequences share is computed once."""
