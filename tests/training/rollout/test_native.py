@@ -1,0 +1,110 @@
+import math
+from collections import Counter
+
+import pytest
+import torch
+from transformers import GenerationConfig
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.generator import Question, Request
+from charter.data_prep.records import user
+from charter.data_prep.settings import Sampling
+from charter.training.models.folder import ModelFolder
+from charter.training.rollout import engine
+from charter.training.rollout.native import NativeGenerator
+from charter.training.settings import RolloutSettings
+from tests.tiny import INST, make_model, make_tokenizer, stock, stock_logprobs
+
+HELLO = [user("hello")]
+
+
+def generator_for(folder):
+    return NativeGenerator(folder, RolloutSettings(dtype="float32", cache_gb=0.01))
+
+
+@pytest.fixture
+def dictate(monkeypatch):
+    """Make the sampler draw the given tokens."""
+
+    def use(tokens):
+        script = iter(tokens)
+        monkeypatch.setattr(engine, "draw", lambda *_: (torch.tensor([next(script)]), torch.zeros(1)))
+
+    return use
+
+
+def test_a_models_own_sampling_settings_are_ignored(tmp_path):
+    make_model(tmp_path)
+    GenerationConfig(do_sample=True, top_k=1, repetition_penalty=2.0, eos_token_id=1).save_pretrained(tmp_path)
+    samples = generator_for(tmp_path).sample([Request(HELLO, seed) for seed in range(3000)], Sampling(max_new_tokens=1))
+    expected = stock(tmp_path)(torch.tensor([samples[0].prompt_ids])).logits[0, -1].softmax(-1)
+    drawn = Counter(sample.token_ids[0] for sample in samples)
+    assert max(abs(drawn[token] / 3000 - p) for token, p in enumerate(expected.tolist())) < 0.015
+    assert len(drawn) > 100
+
+
+def test_every_configured_stop_token_finishes_an_answer(tmp_path, dictate):
+    make_model(tmp_path)
+    GenerationConfig(eos_token_id=[77]).save_pretrained(tmp_path)
+    generator, yes = generator_for(tmp_path), make_tokenizer().encode(" yes")
+    for stop in (77, 1):
+        dictate([*yes, stop])
+        (sample,) = generator.sample([Request(HELLO, 0)], Sampling())
+        assert (sample.text, sample.finish, sample.token_ids) == ("yes", "stop", [*yes, stop])
+
+
+def test_an_answer_that_is_cut_off_says_so_and_keeps_its_tokens(llama, dictate):
+    dictate([50, 51, 52])
+    (sample,) = generator_for(llama).sample([Request(HELLO, 0)], Sampling(max_new_tokens=3))
+    assert (sample.finish, sample.token_ids) == ("cut_off", [50, 51, 52])
+
+
+def test_a_base_model_stops_when_it_starts_the_users_turn(tmp_path, dictate):
+    tokenizer = make_tokenizer(template=None)
+    dictate(tokenizer.encode(" yes\n\nHuman: and more"))
+    (sample,) = generator_for(make_model(tmp_path, tokenizer=tokenizer)).sample([Request(HELLO, 0)], Sampling())
+    assert (sample.text, sample.finish) == ("yes", "stop")
+
+
+@pytest.mark.parametrize("sentencepiece", [False, True])
+def test_an_opening_joins_what_follows_and_alone_is_no_answer(sentencepiece, tmp_path, dictate):
+    tokenizer = make_tokenizer(sentencepiece=sentencepiece)
+    generator = generator_for(make_model(tmp_path, tokenizer=tokenizer))
+    dictate([*tokenizer.encode("the cat")[len(tokenizer.encode("the")) :], 1, 1])
+    (joined,) = generator.sample([Request(HELLO, 0, "the")], Sampling())
+    (bare,) = generator.sample([Request(HELLO, 0, "the")], Sampling())
+    assert (joined.text, bare.flaw) == ("the cat", "empty")
+
+
+def test_unreadable_requests_are_marked_and_the_rest_are_served(tmp_path):
+    generator = generator_for(make_model(tmp_path, tokenizer=make_tokenizer(INST), max_position_embeddings=40))
+    dialogues = [[user("x y " * 40)], HELLO, HELLO * 2]
+    long, served, refused = generator.sample([Request(messages, 0) for messages in dialogues], Sampling())
+    assert (long.finish, refused.finish) == ("too_long", "template_refused")
+    assert 0 < len(served.token_ids) <= 40 - len(served.prompt_ids)
+    scores = generator.score([Question(messages, ["yes"]) for messages in dialogues])
+    assert [score is None for score in scores] == [True, False, True]
+
+
+@pytest.mark.parametrize("sentencepiece", [False, True])
+def test_options_are_scored_as_the_model_would_write_them(sentencepiece, tmp_path):
+    tokenizer = make_tokenizer(sentencepiece=sentencepiece)
+    make_model(tmp_path, tokenizer=tokenizer)
+    ((first, second),) = generator_for(tmp_path).score([Question(HELLO, ["A", "B"], "The better response is (")])
+    prompt = "<|start|>user\nhello<|end|>\n<|start|>assistant\nThe better response is ("
+    wholes = [tokenizer.encode(prompt + letter) for letter in "AB"]
+    a, b = (stock_logprobs(stock(tmp_path), whole[:1], whole[1:]).sum().item() for whole in wholes)
+    assert first - second == pytest.approx(a - b, abs=1e-3)
+    assert 0 < math.exp(first) + math.exp(second) <= 1
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("gemma2", {}, "'gemma2' model"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "'dynamic' rotary"),
+    ],
+)
+def test_an_architecture_that_would_be_inexact_is_refused(family, changes, cause, tmp_path):
+    with pytest.raises(CharterError, match=cause):
+        ModelFolder(make_model(tmp_path, family, **changes))

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from charter.training.advantages import adapt_kl_coef, generalised_advantages, token_rewards, whiten
+
+
+def test_the_score_lands_once_on_the_last_token():
+    assert token_rewards(2.0, np.array([1.0, -2.0, 0.5]), kl_coef=0.1) == pytest.approx([-0.1, 0.2, 1.95])
+
+
+def test_a_three_token_episode_matches_hand_computed_gae():
+    advantages = generalised_advantages(np.array([0.1, -0.2, 1.0]), np.array([0.5, 0.3, 0.4]), 0.9, 0.5)
+    # The deltas are -0.13, -0.14 and 0.6, and each step back multiplies by 0.45.
+    assert advantages == pytest.approx([-0.0715, 0.13, 0.6])
+
+
+def test_whitening_weighs_every_token_alike_however_long_its_episode():
+    short, long = whiten([np.array([7.0]), np.array([3.0, 3.0, 3.0, 3.0])])
+    assert [*short, *long] == pytest.approx([2, -0.5, -0.5, -0.5, -0.5])
+    assert np.concatenate(whiten([np.array([7.0]), np.array([3.0] * 4)], keep_mean=True)).mean() == pytest.approx(3.8)
+
+
+def test_whitening_one_token_is_finite():
+    assert whiten([np.array([5.0])])[0] == pytest.approx([0])
+
+
+@pytest.mark.parametrize(("kl", "expected"), [(6.6, 0.101), (60, 0.102), (0, 0.098), (6, 0.1)])
+def test_the_kl_coefficient_follows_the_kl(kl, expected):
+    assert adapt_kl_coef(0.1, kl, target=6, episodes=100, horizon=1000) == pytest.approx(expected)
