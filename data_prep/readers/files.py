@@ -64,27 +64,32 @@ def _table(path: Path) -> Rows:
     with open_text(path) as file:
         skipped, delimiter, header = _find_header(path, file)
         reader = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
+        place = f"{path}:{skipped + 1}"
         try:
             for cells in reader:
-                place = f"{path}:{skipped + reader.line_num}"
                 if any(map(str.strip, cells[len(header) :])):
                     yield place, BadRow(f"more cells than the header has; put quotes around text with {delimiter!r}")
                 elif any(map(str.strip, cells)):
                     yield place, {name: cell for name, cell in zip(header, cells, strict=False) if cell.strip()}
+                place = f"{path}:{skipped + reader.line_num + 1}"  # Where the next row starts, however long it is.
         except csv.Error as error:
-            raise CharterError(f"{path}:{skipped + reader.line_num}: {error}. Check the quotes.") from None
+            raise CharterError(f"{place}: {error}. Check the quotes.") from None
 
 
 def _find_header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
     """Read up to the first line that names a prompt column, which also shows what separates the cells."""
+    widest = dict.fromkeys("\t,;|", 0)  # Tab wins a tie, so that a lone column's text may hold commas.
     for number, line in enumerate(file, 1):
-        for delimiter in sorted(",;\t|", key=line.count, reverse=True):
+        for delimiter in sorted(widest, key=line.count, reverse=True):
             names = [column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
-            if PROMPT_COLUMNS.intersection(names):
+            width = sum(map(bool, names))
+            # Titles may come first. After a full row, though, a cell that says "question" is data.
+            if PROMPT_COLUMNS.intersection(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
                 if twice := next((name for name in names if name and names.count(name) > 1), None):
                     raise CharterError(f"{path}:{number}: two columns are named '{twice}'.")
                 return number, delimiter, names
-    raise CharterError(f"{path} has no header row with one of: {', '.join(sorted(PROMPT_COLUMNS))}.")
+            widest[delimiter] = max(widest[delimiter], width)
+    raise CharterError(f"{path} must start with a header row that has one of: {', '.join(sorted(PROMPT_COLUMNS))}.")
 
 
 def _parquet(path: Path) -> Rows:
@@ -129,7 +134,8 @@ def folder_rows(folder: Path, split: str | None) -> Rows:
         if container(path.name) in READERS.keys() - {".txt"}  # In a folder, a text file is usually a note.
     ]
     files = [path for path in files if not any(part.startswith(".") for part in path.parts)]
-    named = [path for path in files if (split or "train").lower() in re.split(r"[\W_]", str(path).lower())]
+    word = re.compile(rf"(?<![^\W_]){re.escape(split or 'train')}(?![^\W_])", re.IGNORECASE)
+    named = [path for path in files if word.search(str(path))]
     chosen = named if named or split else files
     if not chosen:
         raise CharterError(f"{folder} has no data files" + (f" named for the split '{split}'." if split else "."))

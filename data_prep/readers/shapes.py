@@ -14,7 +14,9 @@ from charter.data_prep.settings import Shape
 
 PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
 _ANSWER_COLUMNS = ("completion", "response", "answer", "output")
+_UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
 _ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
+_SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
 
 
 class BadRow(ValueError):
@@ -42,6 +44,7 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
     named = raw.items() if isinstance(raw, dict) else [("prompt", raw)]
     columns = {column_name(name): value for name, value in named if value is not None}
     try:
+        _refuse_misreadings(columns, shape)
         row = _parse(columns)
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
             raise BadRow("the prompt must end on a user turn that is not empty")
@@ -56,6 +59,21 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
         return list(_records(row, shape, shared))
     except ValidationError as error:
         raise BadRow(explain(error).replace("\n", "; ")) from None
+
+
+def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:
+    """Refuse rows of other layouts that would parse, but lose part of their meaning."""
+    for name in (*sorted(PROMPT_COLUMNS), "rejected"):
+        if isinstance(columns.get(name), str) and _SERIALISED.match(columns[name]):
+            raise BadRow(f"'{name}' holds JSON as text; save the rows as JSON Lines, in a .jsonl file")
+    if "messages" not in columns and PROMPT_COLUMNS.intersection(columns):
+        for name in _UNREAD_COLUMNS:
+            if columns.get(name) and not (name == "input" and "instruction" in columns):
+                raise BadRow(f"'{name}' would be left out of the prompt; move it into the prompt, or remove it")
+    if shape == "conversations" and str(columns.get("label")).lower() == "false":
+        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
+    if "chosen" in columns and ("responses" in columns or "response_a" in columns):
+        raise BadRow("'chosen' must be the better answer's text, not a vote among other columns; use 'p_first'")
 
 
 def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record]:
@@ -89,23 +107,27 @@ def _demonstrated(row: _Row) -> list[str]:
 def _parse(columns: dict[str, Any]) -> _Row:
     given = next((columns[name] for name in ("messages", "prompt", "instruction", "question") if name in columns), None)
     if given is None and "chosen" not in columns:
-        raise BadRow(f"no prompt column ({', '.join(sorted(PROMPT_COLUMNS))}) among: {', '.join(columns)}")
+        raise BadRow(f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns)}")
     if "instruction" in columns and given is columns["instruction"]:
         given = f"{_text(given)}\n\n{_text(columns.get('input', ''))}"
     prompt, answer = _split(_dialogue(given)) if given is not None else ([], None)
+    if isinstance(p_first := columns.get("p_first"), str):
+        p_first = p_first.replace(",", ".")  # In a probability, a comma can only be a decimal one.
 
     if "chosen" in columns:
         row = _chosen_and_rejected(prompt, columns)
     elif "samples" in columns:
         row = _Row(prompt, _texts(columns["samples"]), sampled=True)
     elif "responses" in columns:
-        row = _Row(prompt, _texts(columns["responses"]), columns.get("p_first"))
+        row = _Row(prompt, _texts(columns["responses"]), p_first)
     elif "response_a" in columns:
-        row = _Row(prompt, _texts([columns["response_a"], columns.get("response_b", "")]), columns.get("p_first"))
-    elif answer is not None:
-        row = _Row(prompt, [answer])
+        row = _Row(prompt, _texts([columns["response_a"], columns.get("response_b", "")]), p_first)
+    elif not answer and (name := next((name for name in _ANSWER_COLUMNS if name in columns), None)):
+        row = _Row(prompt, [_answer([], columns[name])[1]])
     else:
-        row = _Row(prompt, [_answer([], columns[name])[1] for name in _ANSWER_COLUMNS if name in columns][:1])
+        row = _Row(prompt, [] if answer is None else [answer])
+    if answer and answer not in row.answers:
+        raise BadRow("the prompt runs on into an answer; end it on a user turn")
     row.prompt = under_system(_text(columns.get("system", "")), row.prompt)
     return row
 
@@ -141,8 +163,10 @@ def _dialogue(value: Any) -> list[Message]:
             Message.model_validate({"role": _text(t["role"]).lower(), "content": _text(t["content"])}) for t in value
         ]
     text = _text(value)
-    if not text.startswith("Human:"):
+    if not _ROLE_MARKER.match(text):
         return [user(text)]
+    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
+        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
     pieces = _ROLE_MARKER.split(text)[1:]
     turns = groupby(zip(pieces[::2], pieces[1::2], strict=True), key=lambda turn: turn[0])
     # Some transcripts give one speaker two turns in a row, which many chat templates refuse.
@@ -160,7 +184,7 @@ def _texts(values: Any) -> list[str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise BadRow(f"expected text, found {type(value).__name__}")
+        raise BadRow(f"expected text, found {value!r:.40}")
     if re.search("[\ud800-\udfff]", text := str(value)):
         raise BadRow("the text holds half of a surrogate pair, so a character was cut in two")
     return text.replace("\r\n", "\n").strip()

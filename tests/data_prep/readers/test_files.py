@@ -1,0 +1,121 @@
+import gzip
+import json
+
+import pyarrow
+import pytest
+from pyarrow import parquet
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.files import file_rows, folder_rows, hub_rows
+from tests.tiny import write_rows
+
+ROWS = [{"prompt": "Café, or tea?", "response": "Tea"}, {"prompt": 'Say "hi"', "response": "hi\nthere"}]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+TABLE = 'prompt{0}response\n"Café, or tea?"{0}Tea\n"Say ""hi"""{0}"hi\nthere"\n'
+
+
+def read(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [row for _, row in file_rows(path)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", LINES),
+        ("a.JSONL", "\ufeff" + LINES.replace("\n", "\r\n\r\n")),
+        ("a.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
+        ("a.json", json.dumps(ROWS, indent=1)),
+        ("a.json", LINES),
+        ("a.csv", TABLE.format(",")),
+        ("a.csv", "\ufeffMy prompts;\n\n" + TABLE.format(";").replace("prompt", " Prompt") + ";\n"),
+        ("a.tsv", TABLE.format("\t")),
+    ],
+    ids=range(8),
+)
+def test_every_text_container_gives_the_same_rows(tmp_path, name, content):
+    assert read(tmp_path / name, content) == ROWS
+
+
+def test_parquet_gives_the_same_rows(tmp_path):
+    parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "a.parquet")
+    assert [row for _, row in file_rows(tmp_path / "a.parquet")] == ROWS
+
+
+def test_a_text_file_has_a_row_on_each_line_that_is_not_empty(tmp_path):
+    assert read(tmp_path / "a.txt", "one\n\ntwo\u2028three") == ["one\n", "two\u2028three"]
+
+
+@pytest.mark.parametrize("title", ["", "Prompts, first draft\n"])
+def test_a_lone_column_needs_no_quotes_around_commas(tmp_path, title):
+    assert read(tmp_path / "a.csv", title + "prompt\nTea, please; now\n") == [{"prompt": "Tea, please; now"}]
+
+
+def test_a_table_row_is_placed_at_its_first_line(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text('Title\nprompt,tag\n"one\nmore",a\n\ntwo,b,extra\n')
+    (first, _), (second, problem) = file_rows(path)
+    assert (first, second) == (f"{path}:3", f"{path}:6")
+    assert "more cells than the header" in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "prompt\nCafé".encode("cp1252"), "is not UTF-8 text"),
+        ("a.txt", "Hi".encode("utf-16"), "is not UTF-8 text"),
+        ("a.json", '["Café"]'.encode("cp1252"), "is not UTF-8 text"),
+        ("a.json", '[{"prompt": "a"},]', "is not valid JSON"),
+        ("a.jsonl.gz", "plain", "Cannot read"),
+        ("a.parquet", "plain", "Cannot read"),
+        ("a.xlsx", "plain", "Cannot tell the format"),
+        ("a.csv", "text,kind\nWhy?,question\nGo.,order\n", "must start with a header row"),
+        ("a.csv", "prompt,Prompt\na,b\n", "two columns are named 'prompt'"),
+        ("a.csv", 'prompt,tag\n"open,a\nb,c\nd,e\n', r"a\.csv:2: .* Check the quotes"),
+    ],
+)
+def test_an_unreadable_file_is_refused_with_the_cause(tmp_path, name, content, message):
+    with pytest.raises(CharterError, match=message):
+        read(tmp_path / name, content)
+
+
+def fill(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_rows(folder / name, [{"prompt": name}])
+
+
+@pytest.mark.parametrize(
+    ("split", "names"),
+    [
+        (None, ["a/train.jsonl", "train-01.jsonl"]),
+        ("test", ["test/x.jsonl", "test_prefs-00.jsonl"]),
+        ("test_prefs", ["test_prefs-00.jsonl"]),
+    ],
+)
+def test_a_folder_gives_the_files_named_for_the_split(tmp_path, split, names):
+    fill(tmp_path, "a/train.jsonl", "train-01.jsonl", "strained.jsonl", "test/x.jsonl", "test_prefs-00.jsonl")
+    assert [row["prompt"] for _, row in folder_rows(tmp_path, split)] == names
+
+
+def test_a_folder_without_splits_gives_all_but_notes_and_hidden_files(tmp_path):
+    fill(tmp_path, "b.jsonl", "a.json", "notes.txt", ".cache/c.jsonl")
+    assert [row["prompt"] for _, row in folder_rows(tmp_path, None)] == ["a.json", "b.jsonl"]
+    with pytest.raises(CharterError, match="no data files named for the split 'test'"):
+        folder_rows(tmp_path, "test")
+
+
+def test_a_stages_folder_gives_its_records_and_not_its_shards(tmp_path):
+    fill(tmp_path, "data.jsonl", "summary.json", "shards/0.jsonl")
+    assert [row["prompt"] for _, row in folder_rows(tmp_path, None)] == ["data.jsonl"]
+
+
+def test_hub_data_sets_load_through_datasets_by_split_and_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    (repository := tmp_path / "repository").mkdir()
+    fill(repository, "a/train.jsonl", "a/test.jsonl", "b/train.jsonl")
+    name = str(repository)
+    assert list(hub_rows(name, None, "a")) == [(f"{name}, row 1", {"prompt": "a/train.jsonl"})]
+    assert list(hub_rows(name, "test", "a")) == [(f"{name}, row 1", {"prompt": "a/test.jsonl"})]
+    with pytest.raises(CharterError, match=r"did not load as a Hub data set: .*missing"):
+        hub_rows(name, "missing", "a")

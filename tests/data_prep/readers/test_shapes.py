@@ -1,0 +1,122 @@
+import pytest
+
+from charter.data_prep.readers.shapes import BadRow, read_row
+from charter.data_prep.records import Preference, Samples, assistant, system, user
+
+HISTORY = [user("Hi"), assistant("Hello"), user("Why?")]
+LISTED = [message.model_dump() for message in HISTORY]
+TRANSCRIPT = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Why?\n\nAssistant:"
+
+
+def said(text):
+    return {"role": "assistant", "content": text}
+
+
+@pytest.mark.parametrize(("good", "bad"), [("Yes", "No"), ("I can", "I cannot"), ("I can.\n\nGladly.", "I can.")])
+def test_every_form_of_a_preference_gives_the_same_record(good, bad):
+    rows = [
+        {"chosen": f"{TRANSCRIPT} {good}", "rejected": f"{TRANSCRIPT} {bad}"},
+        {"chosen": [*LISTED, said(good)], "rejected": [*LISTED, said(bad)]},
+        {"prompt": LISTED, "chosen": good, "rejected": bad},
+        {"prompt": LISTED, "chosen": [said(good)], "rejected": [said(bad)]},
+        {"prompt": TRANSCRIPT, "chosen": f" {good}", "rejected": f" {bad}"},
+        {"messages": [*LISTED, said(good)], "chosen": [*LISTED, said(good)], "rejected": [*LISTED, said(bad)]},
+        {"messages": LISTED, "responses": [good, bad], "p_first": 1},
+        {"prompt": LISTED, "Response A": good, "Response B": bad, "p_first": "1,0"},
+    ]
+    records = [read_row(row, "preferences") for row in rows]
+    assert records == [[Preference(id=records[0][0].id, messages=HISTORY, responses=(good, bad), p_first=1)]] * len(
+        rows
+    )
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [*LISTED, said("So.")]},
+        {"prompt": LISTED, "completion": [said("So.")]},
+        {"prompt": TRANSCRIPT, "completion": " So."},
+        {"prompt": LISTED, "chosen": "So.", "rejected": "No."},
+        {"prompt": LISTED, "responses": ["No.", "So."], "p_first": 0.2},
+    ],
+)
+def test_a_conversation_ends_on_its_only_or_better_answer_and_a_prompt_before_it(row):
+    assert [record.messages for record in read_row(row, "conversations")] == [[*HISTORY, assistant("So.")]]
+    assert [record.messages for record in read_row(row, "prompts")] == [HISTORY]
+
+
+def test_an_instruction_takes_its_input_and_system_text():
+    (record,) = read_row({"system": "Be brief.", "instruction": "Add.", "input": "2, 2", "output": 4}, "conversations")
+    assert record.messages == [system("Be brief."), user("Add.\n\n2, 2"), assistant("4")]
+
+
+def test_one_speakers_turns_in_a_row_are_joined():
+    (record,) = read_row({"chosen": f"{TRANSCRIPT} A\n\nAssistant: B", "rejected": f"{TRANSCRIPT} C"}, "preferences")
+    assert (record.messages, record.responses) == (HISTORY, ("A\n\nB", "C"))
+
+
+def test_samples_are_each_a_conversation_and_pair_off_in_order():
+    row = Samples(id="x", messages=HISTORY, samples=list("abcde")).model_dump()
+    assert [record.messages[-1].content for record in read_row(row, "conversations")] == list("abcde")
+    assert [record.responses for record in read_row(row, "pairs")] == [("a", "b"), ("c", "d")]
+
+
+def test_a_record_that_a_stage_wrote_reads_back_unchanged():
+    record = Preference(id="x", messages=HISTORY, tag="t", provenance={"a": 1}, responses=("a", "b"), p_first=0.3)
+    assert read_row(record.model_dump(mode="json"), "preferences") == [record]
+
+
+def test_an_id_is_the_rows_own_or_else_depends_on_its_text_alone():
+    rows = ["Hi", {"prompt": " Hi\r\n", "tag": "t"}, {"question": "Hi", "answer": "Yo"}, {"prompt": "Hi", "id": 0}]
+    assert [read_row(row, "prompts")[0].id for row in rows] == ["ad93e6961ff69868"] * 3 + ["0"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "row", "reason"),
+    [
+        ("prompts", [1], "must be an object or a string"),
+        ("prompts", {"text": "Hi"}, "no prompt .* has only: text"),
+        ("prompts", {"prompt": " "}, "user turn that is not empty"),
+        ("prompts", "Assistant: Hello", "must end on a user turn"),
+        ("prompts", "cut \ud83d", "surrogate"),
+        ("prompts", {"messages": [{"role": "tool", "content": "x"}]}, "role: Input should be"),
+        ("prompts", "Human: Hi\nAssistant: Hello\nHuman: Why?", "needs an empty line"),
+        ("conversations", {"prompt": "Hi"}, "there is no answer"),
+        ("pairs", {"prompt": "Hi", "response": "a"}, "needs two answers"),
+        ("preferences", {"chosen": f"{TRANSCRIPT} a", "rejected": TRANSCRIPT}, "an answer is empty"),
+        ("preferences", {"chosen": f"{TRANSCRIPT} a", "rejected": "Human: Yo\n\nAssistant: b"}, "differ before"),
+        (
+            "preferences",
+            {"prompt": f"{TRANSCRIPT} I", "chosen": " can", "rejected": " won't"},
+            "runs on into an answer",
+        ),
+        ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "p_first": 75}, "p_first"),
+        ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "p_first": float("nan")}, "p_first"),
+    ],
+)
+def test_a_bad_row_says_why(shape, row, reason):
+    with pytest.raises(BadRow, match=reason):
+        read_row(row, shape)
+
+
+@pytest.mark.parametrize(
+    ("shape", "row", "reason"),
+    [
+        ("prompts", {"conversations": [{"from": "human", "value": "Hi"}]}, "has only: conversations"),
+        ("prompts", {"messages": [{"from": "human", "value": "Hi"}]}, "needs a 'role' and a 'content'"),
+        ("prompts", {"messages": str(LISTED)}, "holds JSON as text"),
+        ("prompts", '{"prompt": "Hi"}', "holds JSON as text"),
+        ("prompts", {"instruction": "Sum it up.", "context": "A text."}, "'context' would be left out"),
+        ("prompts", {"instruction": "Why?", "history": [["Hi", "Hello"]]}, "'history' would be left out"),
+        ("prompts", {"question": "Why?", "system_prompt": "Be brief."}, "'system_prompt' would be left out"),
+        ("prompts", {"prompt": "Add.", "input": "2, 2"}, "'input' would be left out"),
+        ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": False}, "marks this answer as bad"),
+        ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
+        ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
+        ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "chosen": 1, "rejected": 0}, "not a vote"),
+        ("preferences", {"prompt": "Hi", "responses": ["a", "b", "c"], "ranking": [2, 0, 1]}, "needs two answers"),
+    ],
+)
+def test_other_layouts_are_refused_rather_than_misread(shape, row, reason):
+    with pytest.raises(BadRow, match=reason):
+        read_row(row, shape)
