@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -52,7 +53,7 @@ class ChatFormat:
         before, after = self._render(messages, to_answer=True), self._open(answer) + self._closing
         prompt, whole = self._encode(before), self._encode(before + after)
         # Where the two merge into one token, the prompt wins: it is what the model will be given.
-        tokens = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self._encode(after)
+        tokens = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self._encode(after, continues=True)
         return prompt, [*tokens, self.end_of_turn]
 
     def options(
@@ -99,7 +100,8 @@ class ChatFormat:
 
     def _render(self, messages: Sequence[Message], to_answer: bool) -> str:
         if not self._has_system_role and messages[0].role == "system":
-            messages = [user(f"{messages[0].content}\n\n{messages[1].content}"), *messages[2:]]
+            folded = 2 if messages[1].role == "user" else 1
+            messages = [user("\n\n".join(message.content for message in messages[:folded])), *messages[folded:]]
         return self._apply(messages, to_answer)
 
     def _apply(self, messages: Sequence[Message], to_answer: bool) -> str:
@@ -109,14 +111,19 @@ class ChatFormat:
     def _escape(self, text: str) -> str:
         return self._special.sub(lambda found: f"{_NONCE}{self._specials.index(found[0])}x", text)
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, continues: bool = False) -> list[int]:
         tokens: list[int] = []
         for index, piece in enumerate(_ESCAPED.split(text)):
             quoted = index % 2 == 1
-            tokens += self.tokenizer.encode(
-                self._specials[int(piece)] if quoted else piece,
-                add_special_tokens=False,
-                split_special_tokens=quoted,
-                verbose=False,
+            tokens += self._encode_piece(
+                self._specials[int(piece)] if quoted else piece, quoted, continues or index > 0
             )
         return tokens
+
+    def _encode_piece(self, text: str, quoted: bool, continues: bool) -> list[int]:
+        encode = partial(self.tokenizer.encode, add_special_tokens=False, split_special_tokens=quoted, verbose=False)
+        if continues:  # SentencePiece starts every text with a space. A line break in front takes it instead.
+            lead, whole = encode("\n"), encode("\n" + text)
+            if whole[: len(lead)] == lead:
+                return whole[len(lead) :]
+        return encode(text)
