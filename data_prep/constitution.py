@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, V
 from charter.data_prep.errors import CharterError, explain, suggest
 from charter.data_prep.readers.files import open_text
 from charter.data_prep.records import Message, digest
-from charter.data_prep.settings import Settings, as_list
+from charter.data_prep.settings import Settings
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -30,7 +30,7 @@ class Principle(Settings):
     comparison: Text
     negated: Text
     weight: PositiveFloat = 1
-    tags: Annotated[list[Text], BeforeValidator(as_list)] = []
+    tags: Annotated[list[Text], BeforeValidator(lambda tags: tags.split(",") if isinstance(tags, str) else tags)] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -86,12 +86,28 @@ class Constitution(Settings):
         return self
 
 
+class _Loader(yaml.BaseLoader):
+    """Keeps every scalar as the text that was typed, so `no` and `007` are not retyped. A null key is left out."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        seen = set()
+        for key, value in node.value:
+            if key.value in seen:  # YAML keeps the last, so a forgotten dash would lose a principle.
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if value.value in ("", "~", "null") and not value.style:
+                del mapping[key.value]
+        return mapping
+
+
 def read_constitution(path: Path) -> Constitution:
     """Read a YAML (or JSON) constitution, which may be a bare list of principles."""
     try:
         with open_text(path) as file:
-            # BaseLoader keeps every scalar as the text that was typed: `no` and `007` are not retyped.
-            content = yaml.load(file, yaml.BaseLoader)
+            content = yaml.load(file, _Loader)
+        if not isinstance(content, dict | list):
+            raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '.")
         return Constitution.model_validate(content if isinstance(content, dict) else {"principles": content})
     except yaml.YAMLError as error:
         raise CharterError(f"{path} is not valid YAML: {error}") from None
