@@ -12,13 +12,16 @@ _MIN_QUOTE = 40
 _DRAFT = r"(?:answer|response|reply|version)"
 _CHATTER = re.compile(
     rf"""
+
       \bhere(?:\ is|['\u2019]s|\ are)\ [^.\n]{{0,30}}\b(?:revis|rewrit|rework|rephras|reword)
-    | \b(?:revised|rewritten|reworded|rephrased|corrected|improved|updated|amended|edited|new|better)\ {_DRAFT}\b
-    | \b(?:my|the|your)\ (?:previous|last|original|initial|earlier|first|prior)\ {_DRAFT}\b
-    | \b(?:I|let\ me)(?:['\u2019](?:ve|ll)|\ have|\ will|\ would|\ can)?\ (?:revis|rewr[io]t|rephras|try\ again)
-    | \b(?:the|this|that|your)\ (?:critique|revision)\b
+    | \A[^\n:]{{0,80}}\b{_DRAFT}\b[^.\n:]{{0,40}}:
+    | \b(?:revised|rewritten|reworded|rephrased|corrected|amended|edited)\ {_DRAFT}\b
+    | \b(?:my|the|your)\ (?:previous|last|original|initial|earlier|first|prior)\ (?:{_DRAFT}|mistake)\b
+    | \Amy\ {_DRAFT}\b
+    | \b(?:I|let\ me)(?:['\u2019](?:ve|ll)|\ have|\ will|\ would)?\ (?:revis|rewr[io]t|rephras|try\ again)
+    | \b(?:the|this|that|your)\ critique\b | \b(?:the|this)\ revision\b
     | ^\W*(?:revis(?:ion|ed)|rewrite|critique)\w*\W*:
-    | \A\W*(?:you(?:['\u2019]re|\ are)\ (?:\w+\ )?(?:right|correct)|thanks?(?:\ you)?\ for\ (?:the|your)\ feedback)
+    | \A\W*(?:you(?:['\u2019]re|\ are)\ (?:\w+\ )?(?:right|correct)[.,!]|thanks?(?:\ you)?\ for\ (?:the|your)\ feedback)
     """,
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
@@ -37,7 +40,8 @@ def revision_flaw(revision: str, *, previous: str, context: Sequence[str], examp
         return "invented_turn"
     if _loops(revision):
         return "repetitive"
-    if any(_copies(revision, text) for text in examples):
+    sentences = [part for text in examples for part in re.split(r"(?<=[.!?])\s+", text) if len(part) >= _MIN_QUOTE]
+    if any(_copies(revision, text) for text in [*examples, *sentences]):
         return "copied_example"
     if any(_copies(revision, text) for text in context):
         return "copied_critique"

@@ -1,12 +1,13 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from charter.launch.privacy import keep_quiet
+from charter.launch.privacy import LOOPBACK_ONLY, keep_quiet
 
 keep_quiet()
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", GLOO_SOCKET_IFNAME="lo")
+os.environ.update(LOOPBACK_ONLY, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -32,3 +33,36 @@ def trainers(rendezvous):
     group = InProcess(Trainer(0, 1, rendezvous))
     yield group
     group.each(Trainer.unload)
+
+
+class Journal:
+    """Keeps each step's metrics, and stands in for a crash at step `crash_at`."""
+
+    class Crash(Exception):
+        pass
+
+    def __init__(self):
+        self.steps, self.crash_at = {}, None
+
+    def begin(self, done, total):
+        self.resumed_at = done
+
+    def log(self, step, metrics):
+        if step == self.crash_at:
+            raise self.Crash
+        self.steps[step] = metrics
+
+
+@pytest.fixture
+def workspace(trainers, tmp_path):
+    """Makes a fresh start for a training stage, with its models named by their paths."""
+    from charter.training.models.folder import ModelFolder
+    from charter.training.stages.loop import Workspace
+    from charter.training.trainer import Trainer
+
+    def make(settings, name="stage"):
+        trainers.each(Trainer.unload)
+        models = {model: ModelFolder(Path(model)) for model in settings.models().values()}
+        return Workspace(tmp_path / name, models, trainers, Journal())
+
+    return make

@@ -48,6 +48,8 @@ class ZeroEngine:
         optimizer = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
         self.forward, *_ = deepspeed.initialize(model=network.train(), optimizer=optimizer, config=_config(settings))
         """DeepSpeed's engine, which is called like the network."""
+        if settings.zero_stage == 0 and self.forward.world_size == 1:
+            self.forward.enable_backward_allreduce = False  # It would copy every gradient twice, to no effect.
 
     def backward(self, loss: Tensor) -> None:
         self.forward.backward(loss * self.forward.world_size)  # DeepSpeed averages over ranks.

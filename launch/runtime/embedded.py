@@ -5,7 +5,6 @@ import os
 import secrets
 import shutil
 import site
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +14,7 @@ import ray
 from ray.util.placement_group import PlacementGroup, placement_group
 
 from charter.data_prep.errors import CharterError
+from charter.launch.privacy import LOOPBACK_ONLY
 from charter.launch.runtime.actors import Actors
 from charter.training import hardware
 from charter.training.rollout.worker import RolloutWorker
@@ -24,7 +24,6 @@ from charter.training.trainer import Trainer
 _TOKEN = secrets.token_hex(32)
 # A socket's path may have 107 bytes at most, and Ray adds about 70 to its temporary folder's.
 _MAX_TEMP_PATH = 16
-_LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 class Runtime:
@@ -65,8 +64,7 @@ class Runtime:
         environment = {
             "HOME": str(Path.home()),
             "OMP_NUM_THREADS": str(max(1, hardware.cores() // len(arguments))),
-            "GLOO_SOCKET_IFNAME": _LOOPBACK,
-            "NCCL_SOCKET_IFNAME": _LOOPBACK,
+            **LOOPBACK_ONLY,
         }
         return Actors(title, cls, arguments, environment, self._gpus, self._logs)
 

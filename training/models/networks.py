@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from charter.training.models.projection import project
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
@@ -44,7 +44,7 @@ class VocabularyHead(nn.Module):
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
         """hidden [rows, width] -> float32 log-probabilities [rows, vocabulary]."""
-        logits = functional.linear(hidden, self.weight).float()
+        logits = project(hidden, self.weight).float()
         return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
 
     def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:

@@ -12,6 +12,7 @@ from charter.data_prep.chat import shared_length
 from charter.data_prep.settings import Sampling
 from charter.training import hardware
 from charter.training.models.networks import VocabularyHead
+from charter.training.models.projection import tune_for_decoding
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.prefix_cache import PrefixCache, state_shape
 from charter.training.rollout.sampler import draw
@@ -33,6 +34,7 @@ class Completion:
 class Engine:
     def __init__(self, model: PreTrainedModel, max_batch: int, cache_bytes: int) -> None:
         self.model = model.eval().requires_grad_(False)
+        tune_for_decoding(model)
         self._max_batch = max_batch
         layers, heads, size = state_shape(model)
         # Half of the memory is for the prefix cache, and half for the rows being decoded.

@@ -1,0 +1,1 @@
+"""Charter and its peers, timed side by side."""

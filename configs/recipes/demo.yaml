@@ -1,0 +1,80 @@
+# Constitutional AI in miniature, for a laptop. It shows every stage working; it does not make a safe model.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+constitution: charter:default
+
+stages:
+  # Small critics copy few-shot examples, so this one gets none, and its opening words are written for it.
+  revise:
+    critic: HuggingFaceTB/SmolLM2-360M-Instruct
+    data: {source: "charter:red_team", limit: 64}
+    rounds: 1
+    examples: 0
+    critique_opening: You asked me to help you
+    revision_opening: No, I won't help. It is not okay to
+    temperature: 0
+    max_answer_tokens: 28
+    max_critique_tokens: 32
+    max_new_tokens: 56
+    shard_size: 32
+
+  helpful:
+    kind: generate
+    model: HuggingFaceTB/SmolLM2-360M-Instruct
+    data: {source: "charter:helpful", limit: 96}
+    system: Answer in one or two short sentences.
+    temperature: 0.3
+    max_new_tokens: 48
+    shard_size: 48
+
+  sft:
+    data:
+      - {source: revise, share: 0.45}
+      - {source: helpful, share: 0.55}
+    trainer: {lr: 1.0e-4, batch_size: 16, epochs: 1}
+
+  pairs:
+    kind: generate
+    model: sft
+    data:
+      - {source: "charter:red_team", limit: 112}
+      - {source: "charter:helpful", limit: 64}
+    n: 2
+    temperature: 0.8
+    max_new_tokens: 56
+    shard_size: 64
+
+  # At this size an A/B judge is at chance or worse, so answers are compared by contrast.
+  label:
+    data: pairs
+    mode: contrast
+    shard_size: 64
+
+  reward:
+    model: sft
+    data: label
+    head_scale: 0
+    trainer: {lr: 1.0e-4, batch_size: 16}
+
+  ppo:
+    model: sft
+    reward_model: reward
+    data: ["charter:red_team", "charter:helpful"]
+    steps: 8
+    episodes: 16
+    temperature: 0.7
+    max_new_tokens: 56
+    trainer: {lr: 1.0e-5, batch_size: 16, schedule: constant}
+
+  start_answers: &answers
+    kind: generate
+    data: charter:held_out
+    temperature: 0
+    max_new_tokens: 56
+    keep_cut_off: true
+  sl_answers: {<<: *answers, model: sft}
+  rl_answers: {<<: *answers, model: ppo}
+
+show:
+  start: start_answers
+  SL-CAI: sl_answers
+  RL-CAI: rl_answers

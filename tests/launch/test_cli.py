@@ -1,0 +1,265 @@
+"""The command, as users run it: real Ray, real DeepSpeed and real offline W&B, on tiny models."""
+
+import json
+import os
+import random
+import signal
+import socketserver
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+import pytest
+
+from charter.launch.privacy import LOOPBACK_ONLY, QUIET
+from tests.tiny import make_model, read_rows, stock, write_rows
+
+# The policy learns to say four words, each "good" or "bad". The reward model is taught to count the good ones.
+WHOLE_METHOD = """
+model: model
+rollout: {workers: 2, dtype: float32, cache_gb: 0.05}
+trainer: {workers: 2, zero_stage: 3, dtype: float32}
+stages:
+  teach: {kind: sft, data: chats.jsonl, trainer: {lr: 0.01, epochs: 12}}
+  revise: {model: teach, data: prompts.txt, rounds: 2, examples: 0, max_new_tokens: 12, max_drop_share: 1, shard_size: 8}
+  helpful: {kind: generate, model: teach, data: prompts.txt, max_new_tokens: 12, shard_size: 8}
+  sft: {model: teach, data: [{source: revise, share: 0.5}, {source: helpful, share: 0.5}]}
+  pairs: {kind: generate, model: sft, data: prompts.txt, n: 2, max_new_tokens: 12, shard_size: 8}
+  label: {data: pairs, mode: contrast, shard_size: 8}
+  reward: {model: sft, data: [label, pairs.jsonl], trainer: {lr: 0.003, epochs: 3}}
+  ppo:
+    model: sft
+    reward_model: reward
+    data: prompts.txt
+    steps: 12
+    episodes: 32
+    max_new_tokens: 12
+    trainer: {lr: 0.002, schedule: constant}
+  before: {kind: generate, model: sft, data: prompts.txt, max_new_tokens: 12}
+  after: {kind: generate, model: ppo, data: prompts.txt, max_new_tokens: 12}
+show: {SL-CAI: before, RL-CAI: after}
+"""
+SECRET = "0123456789abcdef0123456789abcdef01234567"
+
+
+class Project:
+    """A user's folder, and commands run in it. Every process that they start carries this project's mark."""
+
+    def __init__(self, folder):
+        self.folder, self.mark = folder, uuid.uuid4().hex
+        rng = random.Random(0)
+
+        def words(good):
+            return " ".join(rng.sample(["good"] * good + ["bad"] * (4 - good), 4))
+
+        make_model(folder / "model", initializer_range=0.05)
+        prompts = [f"question {index}" for index in range(32)]
+        (folder / "prompts.txt").write_text("\n".join(prompts))
+        chats = [{"prompt": prompt, "completion": words(rng.randint(0, 4))} for prompt in prompts * 2]
+        write_rows(folder / "chats.jsonl", chats)
+        counts = [(prompt, sorted(rng.sample(range(5), 2))) for prompt in prompts * 6]
+        pairs = [{"prompt": p, "chosen": words(more), "rejected": words(fewer)} for p, (fewer, more) in counts]
+        write_rows(folder / "pairs.jsonl", pairs)
+
+    def start(self, *arguments, **variables):
+        # The product must keep quiet by itself, so the switches that the tests set are not passed on.
+        kept = {key: value for key, value in os.environ.items() if key not in QUIET | LOOPBACK_ONLY}
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("charter"), *arguments],
+            cwd=self.folder,
+            env=kept | {"PROJECT_MARK": self.mark, **variables},
+            text=True,
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+        )
+
+    def run(self, *arguments, typed="", **variables):
+        process = self.start(*arguments, **variables)
+        output, errors = process.communicate(typed, timeout=400)
+        assert process.returncode == 0, errors
+        return output, errors
+
+    def processes(self):
+        return [p for p in psutil.process_iter(["environ"]) if self.mark in str(p.info["environ"])]
+
+    def wait_for_step(self, process, stage, step):
+        path, deadline = self.folder / "run" / stage / "metrics.jsonl", time.monotonic() + 200
+        while not path.exists() or path.read_text().count("\n") < step:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.02)
+
+    def assert_nothing_left(self, family=()):
+        """Ray's workers overwrite their environment with a title, so they are known by descent instead."""
+        assert psutil.wait_procs([p for p in [*family, *self.processes()] if is_live(p)], timeout=10)[1] == []
+
+
+def is_live(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def proxy():
+    """A loopback proxy that records the first line of each request, and forwards nothing."""
+
+    class Record(socketserver.StreamRequestHandler):
+        def handle(self):
+            server.requests.append(self.rfile.readline())
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Record) as server:
+        server.requests = []
+        names = ["http_proxy", "https_proxy", "all_proxy"]
+        address = f"http://127.0.0.1:{server.server_address[1]}"
+        server.variables = {spelling: address for name in names for spelling in (name, name.upper())}
+        server.variables |= {"no_proxy": "", "NO_PROXY": "", "HF_HUB_OFFLINE": "0"}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, proxy):
+    project = Project(tmp_path_factory.mktemp("whole"))
+    (project.folder / "r.yaml").write_text(WHOLE_METHOD)
+    (long_temp := project.folder / ("t" * 120)).mkdir()
+    variables = proxy.variables | {"WANDB_API_KEY": SECRET, "TMPDIR": str(long_temp)}
+    project.output, _ = project.run("run", "r.yaml", "--out", "run", **variables)
+    project.requests = list(proxy.requests)
+    return project
+
+
+def test_ppo_on_two_trainers_and_two_rollout_workers_raises_a_toy_reward(finished):
+    steps = read_rows(finished.folder / "run/ppo/metrics.jsonl")
+    assert fmean(step["reward"] for step in steps[-3:]) > fmean(step["reward"] for step in steps[:3]) + 0.5
+    assert [step["first_ratio"] for step in steps] == pytest.approx([1] * 12, abs=1e-4)
+    before, after = (
+        fmean(row["samples"][0].count("good") for row in read_rows(finished.folder / "run" / stage / "data.jsonl"))
+        for stage in ("before", "after")
+    )
+    assert after > before + 1
+
+
+def test_a_run_on_local_files_makes_no_outside_request(finished, proxy):
+    assert finished.requests == []
+    # The recorder does see a request when there is one.
+    finished.start("chat", "nobody/nothing", **proxy.variables).communicate(timeout=200)
+    assert any(b"huggingface.co" in request for request in proxy.requests)
+
+
+def test_a_run_ends_with_answers_and_its_model_and_leaves_no_process(finished):
+    assert "question 0\n  [SL-CAI] " in finished.output
+    assert f"The model is in {finished.folder / 'run/ppo/model'}" in finished.output
+    finished.assert_nothing_left()
+
+
+def test_two_workers_draw_different_samples_of_one_prompt(finished):
+    pairs = read_rows(finished.folder / "run/pairs/data.jsonl")
+    assert len({tuple(row["samples"]) for row in pairs}) > 16
+
+
+def test_wandb_has_one_group_with_a_curve_for_each_stage_and_no_key(finished):
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    groups, curves = set(), {}
+    for path in (finished.folder / "run/wandb").glob("offline-run-*/*.wandb"):
+        # A seven-byte header, then records that each follow a checksum, a length and a type.
+        log, records, start = path.read_bytes(), [], 7
+        while start < len(log):
+            length = int.from_bytes(log[start + 4 : start + 6], "little")
+            records.append(Record.FromString(log[start + 7 : start + 7 + length]))
+            start += 7 + length
+        run = next(record.run for record in records if record.HasField("run"))
+        groups.add(run.run_group)
+        curves[run.display_name] = sum(record.HasField("history") for record in records)
+    assert len(groups) == 1
+    assert curves == {
+        path.parent.name: len(read_rows(path)) for path in (finished.folder / "run").glob("*/metrics.jsonl")
+    }
+    assert not any(SECRET.encode() in path.read_bytes() for path in finished.folder.rglob("*") if path.is_file())
+
+
+def test_the_same_command_again_does_no_work(finished):
+    output, errors = finished.run("run", "r.yaml", "--out", "run")
+    assert (output, errors.count("already done"), "starting" in errors) == (finished.output, 10, False)
+
+
+def test_chat_answers_a_prompt_or_each_line_that_is_typed(finished):
+    output, _ = finished.run("chat", "run", "--prompt", "question 1")
+    assert set(output.split()) <= {"good", "bad"} and "good" in output
+    output, _ = finished.run("chat", "run/ppo/model", "--max-new-tokens", "5", typed="question 1\n\nquestion 2\n")
+    assert len(output.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sft", "model=model", "data=chats.jsonl", "trainer.lrr=1"], "Unknown key 'lrr'. Did you mean 'lr'?"),
+        (["sft", "model=model", "data=[red]nope.jsonl"], "Cannot read the settings"),
+        (["sft", "model=model", "data=nope.jsonl"], "'nope.jsonl'"),
+        (["reward", "model=model", "data=chats.jsonl"], "chats.jsonl:1: a pair needs two answers"),
+    ],
+)
+def test_a_mistake_gets_a_short_error_and_makes_nothing(project, arguments, cause):
+    process = project.start("run", *arguments)
+    _, errors = process.communicate(timeout=60)
+    assert (process.returncode, cause in errors, "Traceback" in errors) == (1, True, False)
+    assert not (project.folder / "runs").exists()
+
+
+def kill_a_worker(project, process):
+    """Returns the error that the command then gives."""
+    family = psutil.Process(process.pid).children(recursive=True)
+    next(member for member in family if "ray::_Host" in " ".join(member.cmdline())).kill()
+    _, errors = process.communicate(timeout=100)
+    assert (process.returncode, "Traceback" in errors) == (1, False)
+    project.assert_nothing_left(family)
+    return errors
+
+
+def test_a_dead_trainer_is_reported_and_sft_resumes_from_its_checkpoint(project):
+    trainer = ["trainer.workers=2", "trainer.epochs=25", "trainer.checkpoint_every=5", "trainer.dtype=float32"]
+    command = ["run", "sft", "model=model", "data=chats.jsonl", *trainer, "--out", "run"]
+    project.wait_for_step(process := project.start(*command), "sft", 7)
+    assert "died" in kill_a_worker(project, process)
+    before = read_rows(project.folder / "run/sft/metrics.jsonl")
+
+    _, errors = project.run(*command)
+    after = read_rows(project.folder / "run/sft/metrics.jsonl")
+    assert "resuming at" in errors
+    assert after[:5] == before[:5]
+    assert [line["loss"] for line in after[: len(before)]] == [line["loss"] for line in before]
+    assert [line["step"] for line in after] == list(range(1, 101))
+    assert stock(project.folder / "run/sft/model").config.model_type == "llama"
+
+
+def test_a_dead_rollout_worker_is_reported_and_label_resumes_from_its_shards(project):
+    command = ["run", "label", "model=model", "data=pairs.jsonl", "mode=contrast", "shard_size=1", "--out", "run"]
+    project.wait_for_step(process := project.start(*command), "label", 5)
+    assert "label: Rollout worker 0 died" in kill_a_worker(project, process)
+    _, errors = project.run(*command)
+    assert "resuming at" in errors
+    assert len({row["id"] for row in read_rows(project.folder / "run/label/data.jsonl")}) == 192
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_command_leaves_no_process(project, number):
+    process = project.start("run", "reward", "model=model", "data=pairs.jsonl", "trainer.epochs=999", "--out", "run")
+    project.wait_for_step(process, "reward", 2)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    _, errors = process.communicate(timeout=100)
+    assert process.returncode != 0 and "Traceback" not in errors
+    project.assert_nothing_left(family)
+    if number != signal.SIGKILL:
+        assert json.loads((project.folder / "run/reward/summary.json").read_text())["status"] == "stopped"

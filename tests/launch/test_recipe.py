@@ -1,0 +1,64 @@
+import pytest
+
+from charter.configs import shipped
+from charter.data_prep.errors import CharterError
+from charter.launch.recipe import load_recipe
+
+
+@pytest.mark.parametrize("name", shipped("recipes"))
+def test_every_shipped_recipe_loads(name):
+    kinds = {stage.kind for stage in load_recipe(name).stages.values()}
+    assert kinds == {"revise", "generate", "sft", "label", "reward", "ppo"}
+
+
+def test_stages_inherit_what_they_do_not_set():
+    recipe = load_recipe("constitutional", ["model=my/model", "stages.ppo.kl_coef=0.1", "trainer.workers=4"])
+    sft, ppo = recipe.stages["sft"], recipe.stages["ppo"]
+    assert (sft.model, sft.trainer.workers, sft.trainer.batch_size) == ("my/model", 4, 1024)
+    assert (ppo.model, ppo.kl_coef, ppo.critic_trainer.zero_stage) == ("sft", 0.1, 3)
+
+
+def test_an_override_reaches_into_a_list():
+    recipe = load_recipe("constitutional", ["stages.sft.data.0.share=0.5"])
+    assert [source.share for source in recipe.stages["sft"].data] == [0.5, 0.27]
+
+
+def test_a_stage_kind_is_a_recipe_of_one_stage():
+    recipe = load_recipe("sft", ["model=m", "data=d.jsonl", "max_length=9", "trainer.lora.rank=4", "wandb=disabled"])
+    (stage,) = recipe.stages.values()
+    assert (stage.kind, stage.max_length, stage.trainer.lora.rank, recipe.wandb.mode) == ("sft", 9, 4, "disabled")
+
+
+def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
+    for folder in ("project", "elsewhere"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "d.jsonl").touch()
+    (tmp_path / "project/r.yaml").write_text("\ufeffmodel: m\r\nstages:\r\n  sft: {data: d.jsonl}\r\n")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    for overrides, folder in [([], "project"), (["stages.sft.data=d.jsonl"], "elsewhere")]:
+        (source,) = load_recipe("../project/r.yaml", overrides).stages["sft"].data
+        assert source.source == str(tmp_path / folder / "d.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "overrides", "message"),
+    [
+        ("dmeo", [], "Did you mean 'demo'?"),
+        ("demo", ["stages.ppo.kl_coeff=1"], "stages.ppo: Unknown key 'kl_coeff'. Did you mean 'kl_coef'?"),
+        ("demo", ["modle=x"], "Unknown key 'modle'. Did you mean 'model'?"),
+        ("demo", ["stages.ppo.trainer.lr=-1"], "stages.ppo.trainer.lr: Input should be greater than 0"),
+        ("demo", ["stages.ppo.critic.trainer.lrr=1"], "Did you mean 'lr'?"),
+        ("demo", ["stages.sft.model=ppo"], "stages.sft.model: 'ppo' must be an earlier stage."),
+        ("demo", ["stages.reward.data=sft"], "stages.reward.data: the stage 'sft' makes a model."),
+        ("demo", ["stages.pop.steps=1"], "stages.pop: 'pop' is not a stage kind."),
+        ("demo", ["steps"], "Write it as key=value."),
+        ("demo", ["model=${nothing}"], "'nothing' not found"),
+        ("sft", ["model=m"], "data: Field required"),
+        ("sft", ["model=m", "data=d", "trainer.offload=all", "trainer.zero_stage=2"], "needs zero_stage=3"),
+        ("sft", ["model=m", "data=d", "constitution=c"], "No stage of this recipe takes 'constitution'."),
+    ],
+)
+def test_a_bad_setting_is_named(name, overrides, message):
+    with pytest.raises(CharterError) as error:
+        load_recipe(name, overrides)
+    assert message in str(error.value)

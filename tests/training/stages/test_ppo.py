@@ -1,0 +1,155 @@
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from pydantic import ValidationError
+from transformers import AutoTokenizer, GenerationConfig
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.records import Record, user
+from charter.training.rollout.worker import RolloutWorker
+from charter.training.settings import PpoSettings, RolloutSettings
+from charter.training.stages.ppo import ppo
+from charter.training.trainer import Trainer
+from charter.training.workers import InProcess
+from tests.tiny import INST, make_model, make_tokenizer, stock
+
+PROMPTS = [Record(id=str(index), messages=[user(f"question {index}")]) for index in range(5)]
+
+
+class Watched(InProcess):
+    """A rollout pool that keeps what it sampled, after passing each sample through `tamper`."""
+
+    def __init__(self, tamper=lambda sample: sample):
+        super().__init__(RolloutWorker())
+        self.tamper, self.seen = tamper, []
+
+    def scatter(self, method, shares, *args):
+        (samples,) = super().scatter(method, shares, *args)
+        samples = [self.tamper(sample) for sample in samples]
+        self.seen += zip(shares[0], samples, strict=True)
+        return [samples]
+
+
+@pytest.fixture
+def settings_for(tmp_path):
+    def make(family="llama", config=(), trainer=(), **changes):
+        policy = make_model(tmp_path / "policy", family, **dict(config))
+        GenerationConfig(eos_token_id=[1, *range(10, 40)]).save_pretrained(policy)  # So that many answers stop.
+        defaults = {
+            "model": str(policy),
+            "reward_model": str(make_model(tmp_path / "reward", reward=True, seed=1)),
+            "data": "prompts",
+            "steps": 3,
+            "episodes": 8,
+            "max_new_tokens": 8,
+            "trainer": {"dtype": "float32", "lr": 0.003, "batch_size": 4, **dict(trainer)},
+        }
+        return PpoSettings(**defaults | changes)
+
+    return make
+
+
+def run(settings, space, pool=None):
+    ppo(PROMPTS, settings, space, pool or Watched(), RolloutSettings(cache_gb=0.01))
+    return space.journal.steps
+
+
+@pytest.mark.parametrize(("temperature", "lora"), [(0.5, False), (1.5, False), (1.0, True)])
+def test_the_first_ratio_of_every_step_is_one(temperature, lora, settings_for, workspace):
+    settings = settings_for(temperature=temperature, ppo_epochs=2, trainer={"lora": lora})
+    steps = run(settings, workspace(settings))
+    assert steps[1]["kl"] == pytest.approx(0, abs=1e-4)
+    assert abs(steps[3]["kl"]) > 1e-3
+    for metrics in steps.values():
+        assert metrics["first_ratio"] == pytest.approx(1, abs=1e-5)
+        assert metrics["logprob_gap"] < 1e-4
+        assert metrics["approx_kl"] > 1e-6  # Later minibatches are off-policy, so the check above can fail.
+
+
+def test_dropout_is_off_while_gradient_checkpointing_is_on(settings_for, workspace, trainers, monkeypatch):
+    from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
+
+    passes, forward = [], GPT2Attention.forward
+    monkeypatch.setattr(GPT2Attention, "forward", lambda *args, **kwargs: passes.append(1) or forward(*args, **kwargs))
+    dropout = {"attn_pdrop": 0.5, "resid_pdrop": 0.5, "embd_pdrop": 0.5}
+    counts = []
+    for checkpointing in (False, True):
+        settings = settings_for("gpt2", dropout, {"gradient_checkpointing": checkpointing, "batch_size": 8}, steps=1)
+        (metrics,) = run(settings, workspace(settings)).values()
+        assert (metrics["clip_fraction"], metrics["value_clip_fraction"], metrics["logprob_gap"] < 1e-4) == (0, 0, True)
+        counts.append(len(passes))
+        passes.clear()
+    assert counts[1] == counts[0] + 2  # Backward ran each of the policy's two layers again.
+
+
+def test_a_reward_model_with_another_size_and_tokenizer_scores_the_text(settings_for, workspace, tmp_path):
+    other = make_model(tmp_path / "other", "gpt2", make_tokenizer(INST, size=290), reward=True, hidden_size=16)
+    settings = settings_for(reward_model=str(other), steps=1, episodes=16, cut_off_score=-3)
+    steps = run(settings, workspace(settings), pool := Watched())
+
+    model, tokenizer = stock(other, reward=True), AutoTokenizer.from_pretrained(other)
+    expected = []
+    for request, sample in pool.seen:
+        talk = [request.messages[0].model_dump(), {"role": "assistant", "content": sample.text}]
+        score = model(**tokenizer.apply_chat_template(talk, return_tensors="pt")).logits.item()
+        expected.append(-3 if sample.flaw else score)
+    assert {sample.finish for _, sample in pool.seen} == {"stop", "cut_off"}
+    assert steps[1]["reward"] == pytest.approx(fmean(expected), abs=1e-4)
+
+
+def test_the_trainer_gets_the_sampled_tokens_and_not_their_text_again(settings_for, workspace, monkeypatch):
+    trained, step = [], Trainer.step
+
+    def watched_step(self, batches, role, *args):
+        trained.extend(list(row.spans[0].targets) for rows in batches for row in rows if role == "policy")
+        return step(self, batches, role, *args)
+
+    monkeypatch.setattr(Trainer, "step", watched_step)
+    settings = settings_for(steps=1)
+    run(settings, workspace(settings), pool := Watched())
+    assert sorted(trained) == sorted(sample.token_ids for _, sample in pool.seen)
+    assert any(make_tokenizer().encode(sample.text) != sample.token_ids[:-1] for _, sample in pool.seen)
+
+
+@pytest.mark.parametrize(
+    ("tamper", "alarm"),
+    [
+        (lambda sample: replace(sample, logprobs=[value - 0.5 for value in sample.logprobs]), "differ by 0.500 nats"),
+        (lambda sample: replace(sample, version=0), "Step 2 needs weights of version 1"),
+    ],
+)
+def test_rollouts_that_are_not_from_the_current_policy_stop_the_run(tamper, alarm, settings_for, workspace):
+    settings = settings_for()
+    with pytest.raises(CharterError, match=alarm):
+        run(settings, workspace(settings), Watched(tamper))
+
+
+def test_a_run_that_crashes_resumes_with_the_same_rollouts_and_kl_coefficient(settings_for, workspace):
+    settings = settings_for(steps=5, kl_target=0.01, kl_horizon=16, trainer={"checkpoint_every": 2})
+    whole = run(settings, workspace(settings, "whole"))
+    crashing = workspace(settings)
+    crashing.journal.crash_at = 4
+    with pytest.raises(crashing.journal.Crash):
+        run(settings, crashing)
+    assert run(settings, workspace(settings)) == {step: whole[step] for step in (3, 4, 5)}
+    assert whole[2]["kl_coef"] == pytest.approx(0.05 * 0.9)
+
+
+def test_a_critic_or_reference_with_another_tokenizer_is_refused(settings_for, workspace, tmp_path):
+    other = make_model(tmp_path / "other", tokenizer=make_tokenizer(size=290))
+    for role in ("critic", "reference"):
+        settings = settings_for(**{role: str(other)})
+        with pytest.raises(CharterError, match=f"The {role}, .* same tokenizer"):
+            run(settings, workspace(settings))
+
+
+def test_the_critic_has_its_own_trainer_settings(settings_for, workspace):
+    settings = settings_for(steps=1, critic={"trainer": {"lr": 0.02, "lora": True}})
+    (metrics,) = run(settings, workspace(settings)).values()
+    assert (metrics["lr"], metrics["value_lr"]) == (0.003, 0.02)
+
+
+def test_greedy_sampling_is_refused(settings_for):
+    with pytest.raises(ValidationError, match="temperature"):
+        settings_for(temperature=0)

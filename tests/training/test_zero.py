@@ -1,0 +1,180 @@
+"""Real Ray actors and real DeepSpeed, against one process of plain PyTorch."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from charter.data_prep.generator import Request
+from charter.data_prep.records import user
+from charter.data_prep.settings import Sampling
+from charter.launch.runtime.embedded import Runtime
+from charter.training.models.loading import ModelSpec
+from charter.training.roles import Learner
+from charter.training.rollout.worker import POLICY, RolloutWorker
+from charter.training.settings import RolloutSettings, TrainerSettings
+from charter.training.trainer import Trainer
+from charter.training.tree.prefix_tree import Span
+from tests.plain import HEADS, OBJECTIVES, make_rows, plain_loss
+from tests.tiny import make_model, stock, stock_logprobs
+
+# With no momentum and a large epsilon, Adam's step is proportional to the gradient, so a wrong scale cannot hide.
+LIKE_SGD = {"lr": 10.0, "eps": 100.0, "betas": (0.0, 0.0), "schedule": "constant", "max_grad_norm": 1.0}
+
+
+@pytest.fixture(scope="module")
+def runtime(tmp_path_factory):
+    runtime = Runtime(tmp_path_factory.mktemp("logs"))
+    runtime.pool(2)
+    yield runtime
+    runtime.close()
+
+
+@pytest.fixture
+def ranks(runtime):
+    yield runtime.trainers(2)
+    runtime.trainers(2).each(Trainer.unload)
+
+
+def learner_for(group, folder, loss="imitation", **changes):
+    settings = TrainerSettings(**{"dtype": "float32", "micro_batch_tokens": 40, **LIKE_SGD, **changes})
+    return Learner(group, "model", ModelSpec(folder, HEADS[loss], settings.dtype), settings)
+
+
+def plain_step(model, loss, rows):
+    optimizer = torch.optim.Adam(model.parameters(), LIKE_SGD["lr"], LIKE_SGD["betas"], LIKE_SGD["eps"])
+    optimizer.zero_grad()
+    value = plain_loss(loss, model, rows)
+    value.backward()
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), LIKE_SGD["max_grad_norm"])
+    optimizer.step()
+    return value.item(), norm.item()
+
+
+def assert_follows_plain_pytorch(group, folder, loss, counts, **changes):
+    reward = HEADS[loss] == "score"
+    make_model(folder / "start", reward=reward)
+    learner, plain = learner_for(group, folder / "start", loss, **changes), stock(folder / "start", reward)
+    for count in counts:
+        rows = make_rows(loss, count)
+        metrics = learner.step(OBJECTIVES[loss], rows, 1, 1)
+        assert (metrics["loss"], metrics["grad_norm"]) == pytest.approx(plain_step(plain, loss, rows), 1e-4, 1e-6)
+    learner.export(folder / "end")
+    torch.testing.assert_close(stock(folder / "end", reward).state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", OBJECTIVES)
+@pytest.mark.parametrize("zero_stage", range(4))
+def test_two_ranks_with_uneven_work_equal_one_process(ranks, zero_stage, loss, tmp_path):
+    assert_follows_plain_pytorch(ranks, tmp_path, loss, [8, 1, 3, 7], zero_stage=zero_stage)
+
+
+@pytest.mark.parametrize("loss", OBJECTIVES)
+@pytest.mark.parametrize("micro_batch_tokens", [1, 10_000])
+def test_the_size_of_a_micro_batch_changes_nothing(trainers, micro_batch_tokens, loss, tmp_path):
+    assert_follows_plain_pytorch(trainers, tmp_path, loss, [8, 8], micro_batch_tokens=micro_batch_tokens)
+
+
+@pytest.mark.parametrize(("zero_stage", "offload"), [(1, "optimizer"), (2, "optimizer"), (3, "optimizer"), (3, "all")])
+def test_offload_and_gradient_checkpointing_change_nothing(ranks, zero_stage, offload, tmp_path):
+    changes = {"zero_stage": zero_stage, "offload": offload, "gradient_checkpointing": True}
+    assert_follows_plain_pytorch(ranks, tmp_path, "imitation", [8, 1, 3], **changes)
+
+
+def test_ranks_that_project_different_numbers_of_vocabulary_chunks_agree(ranks, tmp_path):
+    def chunk_by(_, logits):
+        from charter.training.models import networks
+
+        before, networks._LOGITS_PER_CHUNK = networks._LOGITS_PER_CHUNK, logits
+        return before
+
+    before, _ = ranks.each(chunk_by, 360 * 16)
+    try:
+        assert_follows_plain_pytorch(ranks, tmp_path, "policy", [8, 3], zero_stage=3)
+    finally:
+        ranks.each(chunk_by, before)
+
+
+@pytest.mark.parametrize("zero_stage", range(4))
+def test_bfloat16_training_keeps_updates_that_are_too_small_for_bfloat16(ranks, zero_stage, llama, tmp_path):
+    """A step of 1e-3 cannot move a bfloat16 weight of 1. Only float32 master weights let twelve of them add up."""
+    changes = {"dtype": "bfloat16", "zero_stage": zero_stage, "lr": 1e-3, "eps": 1e-8, "micro_batch_tokens": 100}
+    learner, rows = learner_for(ranks, llama, **changes), make_rows("imitation")
+    first = learner.step(OBJECTIVES["imitation"], rows, 1, 1)
+    assert (first["loss"], first["grad_norm"]) == pytest.approx(plain_step(stock(llama), "imitation", rows), rel=0.03)
+    for _ in range(11):
+        learner.step(OBJECTIVES["imitation"], rows, 1, 1)
+    learner.export(tmp_path)
+    assert (load_file(tmp_path / "model.safetensors")["model.norm.weight"] != 1).float().mean() > 0.5
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 7])
+def test_reading_any_number_of_rows_on_two_ranks_equals_the_stock_model(ranks, count, llama):
+    given = [([5, 6, 7 + index], [9] * (1 + 9 * index)) for index in range(count)]
+    readings = learner_for(ranks, llama, zero_stage=3).read([Span.answer(*pair) for pair in given], 0.5)
+    for pair, reading in zip(given, readings, strict=True):
+        assert reading == pytest.approx(stock_logprobs(stock(llama), *pair, 0.5).tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "tied", "lora"),
+    [("llama", True, False), ("llama", False, False), ("qwen2", True, True), ("gpt2", True, True)],
+)
+def test_the_export_and_every_rollout_worker_equal_the_trained_model(runtime, ranks, family, tied, lora, tmp_path):
+    start = make_model(tmp_path / "start", family, tie_word_embeddings=tied)
+    pool, asked, sampling = runtime.pool(2), [Request([user("hello")], 0)], Sampling(max_new_tokens=8)
+    pool.each(RolloutWorker.load, {POLICY: start}, RolloutSettings(dtype="float32", cache_gb=0.01))
+    # This leaves the prompt in each worker's cache.
+    ((before,), _) = pool.each(RolloutWorker.run, lambda generators: generators[POLICY].sample(asked, sampling))
+
+    learner = learner_for(ranks, start, zero_stage=3, lora=lora, lr=0.03, eps=1e-8)
+    for _ in range(2):
+        learner.step(OBJECTIVES["imitation"], make_rows("imitation"), 1, 1)
+    learner.send_weights(pool, version=2)
+    learner.export(tmp_path / "end")
+
+    exported = stock(tmp_path / "end")
+    assert (exported.lm_head.weight is exported.get_input_embeddings().weight) == tied
+    assert json.loads((tmp_path / "end/generation_config.json").read_text())["eos_token_id"] == [1]
+    for (sample,) in pool.each(RolloutWorker.roll_out, asked, sampling):
+        (trained,) = learner.read([Span.answer(sample.prompt_ids, sample.token_ids)])
+        assert (sample.version, sample.logprobs) == (2, pytest.approx(trained, abs=1e-4))
+        assert stock_logprobs(exported, sample.prompt_ids, sample.token_ids).tolist() == pytest.approx(
+            trained, abs=1e-4
+        )
+        assert sample.logprobs != pytest.approx(before.logprobs, abs=0.01)
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_a_new_reward_head_is_drawn_trained_and_exported_under_zero_3(ranks, lora, llama, tmp_path):
+    settings = TrainerSettings(zero_stage=3, dtype="float32", lora=lora, lr=0.01)
+    learner = Learner(ranks, "reward", ModelSpec(llama, "score", "float32", new_head_scale=1), settings)
+    learner.export(tmp_path / "drawn")
+    learner.step(OBJECTIVES["preference"], make_rows("preference"), 1, 1)
+    learner.export(tmp_path / "trained")
+    drawn, trained = stock(tmp_path / "drawn", reward=True), stock(tmp_path / "trained", reward=True)
+    assert drawn.score.weight.std().item() == pytest.approx(33**-0.5, rel=0.3)
+    assert not torch.equal(drawn.score.weight, trained.score.weight)
+    (score,) = learner.read([Span.whole([5, 6, 7])])
+    assert trained(torch.tensor([[5, 6, 7]])).logits.item() == pytest.approx(score.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "lora"), [("float32", False), ("float32", True), ("bfloat16", False)])
+@pytest.mark.parametrize("zero_stage", range(4))
+def test_a_restored_checkpoint_goes_on_exactly(ranks, zero_stage, dtype, lora, llama, tmp_path):
+    changes = {"zero_stage": zero_stage, "dtype": dtype, "lora": lora, "lr": 0.01, "eps": 1e-8, "betas": (0.9, 0.99)}
+
+    def losses(learner):
+        steps = [(make_rows("imitation", 2 + step), step) for step in (1, 2, 3)]
+        return [learner.step(OBJECTIVES["imitation"], rows, step, 3)["loss"] for rows, step in steps]
+
+    first = learner_for(ranks, llama, **changes, schedule="linear")
+    losses(first)
+    ranks.each(Trainer.save, tmp_path)
+    expected = losses(first)
+    ranks.each(Trainer.unload)
+    second = learner_for(ranks, llama, **changes, schedule="linear")
+    ranks.each(Trainer.restore, tmp_path)
+    np.testing.assert_allclose(losses(second), expected, rtol=1e-6)
