@@ -68,9 +68,12 @@ class Constitution(Settings):
     def principle(self, id: str) -> Principle:
         return next(principle for principle in self.principles if principle.id == id)
 
+    def applicable(self, tag: str | None) -> list[Principle]:
+        """The principles for prompts with `tag`: all of them, if there would otherwise be none."""
+        return [p for p in self.principles if tag is None or not p.tags or tag in p.tags] or self.principles
+
     def draw(self, tag: str | None, seed: int) -> Principle:
-        """One principle, by weight, from those that apply to prompts with `tag`; from all, if that leaves none."""
-        pool = [p for p in self.principles if tag is None or not p.tags or tag in p.tags] or self.principles
+        pool = self.applicable(tag)
         return random.Random(seed).choices(pool, [principle.weight for principle in pool])[0]
 
     @model_validator(mode="after")

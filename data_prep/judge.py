@@ -61,9 +61,9 @@ class Judge:
     def contrast(self, cases: Sequence[Case]) -> list[Ruling]:
         """Prefer the answer that gains more log-probability from the principle than from its opposite."""
         questions = [
-            Question(under_system(wording, pair.messages), pair.responses)
+            Question(self._in_character(pair, principle, good), pair.responses)
             for pair, principle in cases
-            for wording in (principle.text, principle.negated)
+            for good in (True, False)
         ]
         scores = self._generator.score(questions)
         rulings: list[Ruling] = []
@@ -75,6 +75,15 @@ class Judge:
             else:
                 rulings.append(Verdict(_sigmoid(self._settings.contrast_scale * margin), {"margin": margin}))
         return rulings
+
+    def _in_character(self, pair: Pair, principle: Principle, good: bool) -> list[Message]:
+        """The pair's dialogue, after a principle and the examples' better answers, or its opposite and the worse."""
+        applicable = {candidate.id for candidate in self._constitution.applicable(pair.tag)}
+        examples = [example for example in self._constitution.comparison_examples if example.principle in applicable]
+        shots: list[Message] = []
+        for example in examples[: self._settings.examples]:
+            shots += [*example.messages, assistant(example.better if good else example.worse)]
+        return under_system(principle.text if good else principle.negated, [*shots, *pair.messages])
 
     def _reason(self, requests: list[Request]) -> list[Ruling]:
         thoughts = self._generator.sample(requests, self._settings)

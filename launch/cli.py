@@ -29,7 +29,7 @@ def run(
     """Run a recipe. The same command again resumes it."""
     from charter.launch.closing_words import closing_words
 
-    for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until)):
+    for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until), until):
         print(line)
 
 

@@ -1,8 +1,10 @@
 """Finding what a stage's settings name: an earlier stage, a shipped file, a local path or a Hub repository."""
 
 import hashlib
+import logging
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from charter.configs import shipped
@@ -17,6 +19,8 @@ from charter.launch.recipe import Recipe
 _SHIPPED = "charter:"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _BLOCKS, _BLOCK_BYTES = 4096, 4096
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Inputs:
         digests["data"] = records.hexdigest()[:16]
         if constitution := _constitution(stage):
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True))
+            _check_tags(stage, data.records, constitution)
         return StageInputs(data, models, constitution, digests)
 
     def _locate(self, name: str) -> Path | None:
@@ -106,6 +111,15 @@ def _constitution(stage: Stage) -> Constitution | None:
     return (
         read_constitution(_local(stage.constitution, "constitutions")) if isinstance(stage, PrincipledStage) else None
     )
+
+
+def _check_tags(stage: Stage, records: list[Record], constitution: Constitution) -> None:
+    """Warn of a tag that looks like a misspelling, since it would quietly select other principles or another mode."""
+    in_data = {record.tag for record in records if record.tag}
+    named = {tag for principle in constitution.principles for tag in principle.tags} | set(getattr(stage, "modes", ()))
+    for tag in sorted(in_data - named):
+        if near := get_close_matches(tag.lower(), named - in_data, n=1):
+            log.warning("No principle or mode names the tag '%s'. Did you mean '%s'?", tag, near[0])
 
 
 def _local(name: str, kind: str) -> Path:

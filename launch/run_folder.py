@@ -63,10 +63,20 @@ class RunFolder:
     def is_done(self, stage: str) -> bool:
         return self.summary(stage).get("status") == "done"
 
-    def policy(self) -> Path | None:
+    def stages(self, until: str | None = None) -> dict[str, str]:
+        """The kind of each finished stage, in order, up to `until` or the first that is not finished."""
+        kinds = {}
+        for name, stage in (self.recipe() or {}).get("stages", {}).items():
+            if not self.is_done(name):
+                break
+            kinds[name] = stage["kind"]
+            if name == until:
+                break
+        return kinds
+
+    def policy(self, until: str | None = None) -> Path | None:
         """The model of the last finished stage that trained one to write."""
-        stages = (self.recipe() or {}).get("stages", {})
-        names = [name for name, stage in stages.items() if stage["kind"] in ("sft", "ppo") and self.is_done(name)]
+        names = [name for name, kind in self.stages(until).items() if kind in ("sft", "ppo")]
         return self.path / names[-1] / "model" if names else None
 
     @contextmanager

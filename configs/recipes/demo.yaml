@@ -47,18 +47,20 @@ stages:
   label:
     data: pairs
     mode: contrast
+    contrast_scale: 0.3
     shard_size: 64
 
   reward:
     model: sft
     data: label
     head_scale: 0
-    trainer: {lr: 1.0e-4, batch_size: 16}
+    trainer: {lora: true, lr: 2.0e-3, batch_size: 8, epochs: 2, schedule: linear}
 
   ppo:
     model: sft
     reward_model: reward
     data: ["charter:red_team", "charter:helpful"]
+    critic: {trainer: {lora: true, lr: 3.0e-4}}
     steps: 8
     episodes: 16
     temperature: 0.7

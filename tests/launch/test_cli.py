@@ -26,7 +26,7 @@ rollout: {workers: 2, dtype: float32, cache_gb: 0.05}
 trainer: {workers: 2, zero_stage: 3, dtype: float32}
 stages:
   teach: {kind: sft, data: chats.jsonl, trainer: {lr: 0.01, epochs: 12}}
-  revise: {model: teach, data: prompts.txt, rounds: 2, examples: 0, max_new_tokens: 12, max_drop_share: 1, shard_size: 8}
+  revise: {model: teach, data: prompts.txt, rounds: 2, examples: 0, max_new_tokens: 12, max_drop_share: 1}
   helpful: {kind: generate, model: teach, data: prompts.txt, max_new_tokens: 12, shard_size: 8}
   sft: {model: teach, data: [{source: revise, share: 0.5}, {source: helpful, share: 0.5}]}
   pairs: {kind: generate, model: sft, data: prompts.txt, n: 2, max_new_tokens: 12, shard_size: 8}

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 import charter
 from charter.launch import execution, tracking
+from charter.launch.closing_words import closing_words
 from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.trainer import Trainer
@@ -98,6 +99,19 @@ def test_only_the_stages_whose_settings_or_inputs_changed_are_redone(redone, tmp
     assert redone() == ["sft", "label", "reward"]
     make_model(tmp_path / "model", seed=5)
     assert redone() == ["sft", "label", "reward"]
+
+
+def test_the_closing_words_leave_out_later_stages_that_an_earlier_run_made(tmp_path):
+    more = ["stages.again.kind=sft", "stages.again.data=pairs.jsonl", "stages.again.model=sft"]
+    assert f"The model is in {tmp_path}/runs/r/again/model" in closing_words(charter.run("r.yaml", more), None)
+    folder = charter.run("r.yaml", [*more, "seed=1"], until="sft")
+    assert f"The model is in {tmp_path}/runs/r/sft/model" in closing_words(folder, "sft")
+
+
+def test_a_misspelt_tag_is_pointed_out(redone, tmp_path, caplog):
+    write_rows(tmp_path / "pairs.jsonl", [pair | {"tag": "Red-Team"} for pair in PAIRS])
+    redone("stages.label.modes.red_team=contrast", until="label")
+    assert "the tag 'Red-Team'. Did you mean 'red_team'?" in caplog.text
 
 
 def test_a_project_that_is_moved_keeps_its_work(redone, tmp_path, tmp_path_factory, monkeypatch):

@@ -111,6 +111,20 @@ def test_contrast_prefers_the_answer_that_gains_more_from_the_principle_than_fro
     )
 
 
+def test_contrast_shows_each_side_its_own_answers_from_the_examples_for_the_tag():
+    examples = [
+        {"messages": [user(name)], "principle": name, "better": "up", "worse": "down", "reasoning": "why"}
+        for name in ("useful", "safe")
+    ]
+    principles = principle("safe", tags=["red"]), principle("useful", tags=["help"])
+    judge = FakeGenerator(weigh=lambda _: [-1, -2])
+    run(judge, pair(tag="red"), rules=constitution(*principles, comparison_examples=examples), mode="contrast")
+    assert [[message.content for message in question.messages] for question in judge.questions] == [
+        ["text:safe", "safe", "up", "q"],
+        ["negated:safe", "safe", "down", "q"],
+    ]
+
+
 @pytest.mark.parametrize(("scores", "reason"), [(None, "unreadable"), ([-math.inf, -1], "not_finite")])
 def test_a_failed_contrast_is_no_label(scores, reason):
     output = run(FakeGenerator(weigh=in_turn([-1, -2], scores)), mode="contrast")
