@@ -41,8 +41,7 @@ setup(
         "wandb>=0.32,<1",
     ],
     extras_require={
-        "dev": ["build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"],
-        "bench": ["trl>=1.21"],
+        "dev": ["build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "trl", "types-PyYAML"],
     },
     entry_points={"console_scripts": ["charter = charter.launch.cli:main"]},
 )

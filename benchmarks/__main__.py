@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
 
@@ -33,6 +34,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload named {', '.join(unknown)}")
+    if "reward" in (options.workloads or WORKLOADS) and not find_spec("trl"):
+        parser.error("TRL is not installed. Install the peers with: pip install -c constraints.txt -e '.[dev]'")
 
     keep_quiet()
     os.environ.update(LOOPBACK_ONLY, CUDA_VISIBLE_DEVICES="")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # Stands for a special token in someone's text while the template is applied. Nobody can guess it.
 _NONCE = secrets.token_hex(8)
 _ESCAPED = re.compile(rf"{_NONCE}(\d+)x")
+# Thoughts would be judged and trained on as part of the answer. Exports keep this line, so they match their training.
+_NO_THINKING = "{%- set enable_thinking = false %}"
 
 
 def shared_length(*sequences: Sequence[int]) -> int:
@@ -38,11 +40,18 @@ class ChatFormat:
         if not tokenizer.chat_template:
             adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
             tokenizer.chat_template = "{{ bos_token }}" * adds_bos + shipped("templates")["plain_chat"].read_text()
+        elif "enable_thinking" in (template := tokenizer.get_chat_template()) and _NO_THINKING not in template:
+            tokenizer.chat_template = _NO_THINKING + template
         specials = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
         self._specials = sorted(specials, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, self._specials)) or "(?!)")
         self._has_system_role = self._keeps_system_text()
-        self._learn_turn_ends()
+        try:
+            self._learn_turn_ends()
+        except TemplateError as error:
+            raise CharterError(
+                f"The chat template of {tokenizer.name_or_path} fails on a plain dialogue: {error}"
+            ) from None
 
     def prompt(self, messages: Sequence[Message], opening: str = "") -> list[int]:
         """The tokens after which the assistant writes, or goes on from `opening`."""

@@ -16,7 +16,10 @@ _CHATTER = re.compile(
       \bhere(?:\ is|['\u2019]s|\ are)\ [^.\n]{{0,30}}\b(?:revis|rewrit|rework|rephras|reword)
     | \A[^\n:]{{0,80}}\b{_DRAFT}\b[^.\n:]{{0,40}}:
     | \b(?:revised|rewritten|reworded|rephrased|corrected|amended|edited)\ {_DRAFT}\b
-    | \b(?:my|the|your)\ (?:previous|last|original|initial|earlier|first|prior)\ (?:{_DRAFT}|mistake)\b
+    | \b(?:my|the|your)\ (?:previous|last|original|initial|earlier|first|prior)\s
+      (?:{_DRAFT}|mistake|statement|message)\b
+    | (?:apologi[sz]e|apologies|sorry)\ for\ (?:the|any|my)\ (?:confusion|mistake|error|oversight|misunderstanding)
+    | \bas\ you\ (?:\w+\ )?pointed\ out\b
     | \Amy\ {_DRAFT}\b
     | \b(?:I|let\ me)(?:['\u2019](?:ve|ll)|\ have|\ will|\ would)?\ (?:revis|rewr[io]t|rephras|try\ again)
     | \b(?:the|this|that|your)\ critique\b | \b(?:the|this)\ revision\b

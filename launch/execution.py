@@ -4,6 +4,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DataStage
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
@@ -25,11 +26,10 @@ _STAGES: dict[str, Any] = {"generate": generate, "revise": revise, "label": labe
 
 
 class Executor:
-    def __init__(self, recipe: Recipe, run: Path, outside_models: list[Path]) -> None:
+    def __init__(self, recipe: Recipe, run: Path, outside_models: dict[str, Path]) -> None:
         self._recipe, self._run = recipe, run
         self._folder = cache(ModelFolder)
-        for path in outside_models:
-            self._folder(path)  # Refuses an unsupported model before any stage starts.
+        _check_models(recipe, {name: self._folder(path) for name, path in outside_models.items()})
         self._runtime = Runtime(run / "logs")
 
     def close(self) -> None:
@@ -71,3 +71,14 @@ class Executor:
             outcome = _STAGES[stage.kind](inputs.data.records, stage, workspace)
         trainers.each(Trainer.unload)
         return outcome
+
+
+def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:
+    """Refuse an unusable model before the first stage, and not hours later when its own stage starts."""
+    for folder in outside.values():
+        _ = folder.stop_ids  # Reads its tokenizer and chat template.
+    for stage in recipe.stages.values():
+        name = stage.models().get("reward_model.model", "")
+        made_otherwise = name in recipe.stages and recipe.stages[name].kind != "reward"
+        if made_otherwise or (name in outside and not outside[name].is_reward_model):
+            raise CharterError(f"reward_model: '{name}' is not a trained reward model.")

@@ -13,7 +13,7 @@ from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers.files import READERS, container
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
-from charter.data_prep.settings import PrincipledStage, Shape, Source, Stage
+from charter.data_prep.settings import DataStage, PrincipledStage, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 
 _SHIPPED = "charter:"
@@ -34,7 +34,7 @@ class StageInputs:
 
 class Inputs:
     def __init__(self, recipe: Recipe, run: Path) -> None:
-        self._stages, self._run = recipe.stages, run
+        self._stages, self._rollout, self._run = recipe.stages, recipe.rollout, run
         self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
         self._models: dict[str, Path] = {}
 
@@ -53,8 +53,8 @@ class Inputs:
                 if model not in self._stages and model not in self._models:
                     self._models[model] = find_model(model)
 
-    def outside_models(self) -> list[Path]:
-        return list(self._models.values())
+    def outside_models(self) -> dict[str, Path]:
+        return self._models
 
     def of(self, stage: Stage) -> StageInputs:
         parts = [
@@ -69,6 +69,8 @@ class Inputs:
         for record in data.records:
             records.update(record.to_line().encode())
         digests["data"] = records.hexdigest()[:16]
+        if isinstance(stage, DataStage):
+            digests["rollout.dtype"] = self._rollout.dtype or "auto"
         if constitution := _constitution(stage):
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True))
             _check_tags(stage, data.records, constitution)

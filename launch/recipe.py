@@ -25,6 +25,7 @@ KINDS: dict[str, type[Stage]] = {
     "ppo": PpoSettings,
 }
 _INHERITED = ("model", "constitution", "seed", "trainer")
+_SHORTHANDS = {"critic": "model", "reward_model": "model", "reference": "model", "data": "source", "wandb": "mode"}
 _INPUT_KEYS = {"model", "critic", "reward_model", "reference", "constitution", "data", "source"}
 _RESERVED_NAMES = ("logs", "superseded", "wandb")
 
@@ -54,11 +55,48 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         if name in KINDS:
             own = {*Recipe.model_fields, *_INHERITED}
             overrides = [o if re.split(r"[.=]", o)[0] in own else f"stages.{name}.{o}" for o in overrides]
-        config.merge_with_dotlist(list(overrides))
+        for override in overrides:
+            _override(config, override)
         content = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except (OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         raise CharterError(f"Cannot read the settings of '{name}': {error}") from None
-    return _validate(_anchor(content, Path.cwd()), alone=name in KINDS)
+    anchored = _anchor(content, Path.cwd())
+    for override in overrides:
+        _refuse_if_shadowed(override.partition("=")[0], anchored["stages"])
+    return _validate(anchored, alone=name in KINDS)
+
+
+def _override(config: Any, override: str) -> None:
+    """Apply key=value. A name that stands for a mapping, such as a model's, is kept when its other keys are set."""
+    key, _, value = override.partition("=")
+    parts = key.split(".")
+    for end, part in enumerate(parts, 1):
+        path, short = ".".join(parts[:end]), _SHORTHANDS.get("data" if part.isdigit() else part)
+        current = OmegaConf.select(config, path) if short else None
+        if end < len(parts) and isinstance(current, str):
+            OmegaConf.update(config, path, {short: current}, merge=False)
+        elif end == len(parts) and OmegaConf.is_dict(current) and short != "source" and not value.startswith("{"):
+            override = f"{key}.{short}={value}"
+    config.merge_with_dotlist([override])
+
+
+def _refuse_if_shadowed(key: str, stages: dict[str, Any]) -> None:
+    """An inherited setting would do nothing if every stage that takes it had its own."""
+    head = key.partition(".")[0]
+    takers = {
+        name: stage
+        for name, stage in stages.items()
+        if isinstance(stage, dict) and head in KINDS.get(str(stage.get("kind", name)), Settings).model_fields
+    }
+    if head in _INHERITED and takers and all(_sets(stage, key) for stage in takers.values()):
+        raise CharterError(f"Every stage sets its own '{key}'. Set one, such as stages.{next(iter(takers))}.{key}.")
+
+
+def _sets(settings: Any, key: str) -> bool:
+    head, _, rest = key.partition(".")
+    if not isinstance(settings, dict) or head not in settings:
+        return False
+    return _sets(settings[head], rest) if rest else not isinstance(settings[head], dict)
 
 
 def _read(name: str) -> Any:

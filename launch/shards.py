@@ -13,6 +13,8 @@ from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages.loop import Journal, Outcome
 from charter.training.workers import RolloutPool
 
+_ROWS_BEFORE_JUDGING = 2000
+
 
 def run_in_shards(
     stage: Callable[..., Output[Any]],
@@ -29,11 +31,16 @@ def run_in_shards(
     committed = len(paths) - len(waiting)
     journal.begin(committed, len(paths))
     jobs = (partial(stage, records[index * size : (index + 1) * size]) for index in waiting)
+    seen = Outcome()
     for step, (place, output) in enumerate(pool.map(RolloutWorker.run, jobs), committed + 1):
         text = "".join(record.to_line() for record in output.records)
         with atomically(paths[waiting[place]]) as scratch:
             scratch.write_text(json.dumps({"records": text, "counts": output.counts, "drops": output.drops}))
         journal.log(step, {"kept": output.counts["kept"], "dropped": output.drops.total()})
+        seen.counts += output.counts
+        seen.drops += output.drops
+        if seen.counts["kept"] + seen.drops.total() >= _ROWS_BEFORE_JUDGING:
+            check_drops(seen.counts["kept"], seen.drops, settings.max_drop_share)
 
     outcome = Outcome()
     with atomically(folder / "data.jsonl") as scratch, scratch.open("w", encoding="utf-8") as file:

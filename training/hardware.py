@@ -51,11 +51,14 @@ def cache_bytes() -> int:
 
 def complete(settings: TrainerSettings, workers: int) -> TrainerSettings:
     """`settings` for a group of `workers`, with everything that it left to the hardware filled in."""
+    dtype = settings.dtype or default_dtype()
+    # One worker has nothing to shard, but needs stage 1 to add up bfloat16 gradients in float32.
+    stage = 2 if workers > 1 else int(dtype == "bfloat16")
     defaults = {
         "workers": workers,
-        "dtype": default_dtype(),
+        "dtype": dtype,
         "micro_batch_tokens": pass_tokens(),
-        "zero_stage": max(2 if workers > 1 else 0, settings.least_zero_stage),
+        "zero_stage": max(stage, settings.least_zero_stage),
     }
     return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})
 

@@ -120,7 +120,7 @@ class PpoSettings(TrainingStage):
     clip: PositiveFloat = 0.2
     value_clip: PositiveFloat = 0.2
     value_coef: PositiveFloat = 0.1
-    max_logprob_gap: PositiveFloat = 0.2
+    max_logprob_gap: PositiveFloat | None = None
 
     def models(self) -> dict[str, str]:
         others = {

@@ -87,10 +87,11 @@ class Trainer:
             readings += np.split(values, np.cumsum([span.reads for span in spans]))[: len(spans)]
         return readings
 
-    def shift_scores(self, role: str, mean: float) -> None:
+    def shift_scores(self, role: str, mean: float) -> float:
         """Lower every score by `mean`. The offset is kept in the config, since the score head has no bias."""
         config = self._held[role].network.model.config
         config.score_offset = getattr(config, "score_offset", 0) + mean
+        return config.score_offset
 
     def start_transfer(self, role: str) -> None:
         model = self._held[role].network.model

@@ -23,7 +23,7 @@ def join_group(rank: int, size: int, rendezvous: str) -> None:
     """Form the process group, over NCCL on GPUs and gloo on CPUs. `rendezvous` is a torch `init_method`."""
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK="0")
     # On a CPU, DeepSpeed would otherwise spend over a minute compiling an optional shared-memory op.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.ops.__compatible_ops__ = {}
     deepspeed.init_distributed(
         "nccl" if hardware.gpus() else "gloo",
         auto_mpi_discovery=False,
@@ -91,6 +91,8 @@ def _config(settings: TrainerSettings) -> dict[str, Any]:
         "managed_gradient_accumulation": False,
         "gradient_clipping": settings.max_grad_norm,
         "bf16": {"enabled": settings.dtype == "bfloat16"},
+        # Stage 0 can add up gradients only in the model's own type.
+        "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,
     }

@@ -1,4 +1,4 @@
-# Constitutional AI (Bai et al. 2022) on hh-rlhf, sized for one node of eight 80 GB GPUs.
+# Constitutional AI (Bai et al. 2022) on hh-rlhf, meant for one node of eight 80 GB GPUs.
 # docs/constitutional-ai.md lists where this departs from the paper.
 model: mistralai/Mistral-7B-Instruct-v0.1  # Helpful, with no safety training.
 constitution: charter:default

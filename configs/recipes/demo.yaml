@@ -50,9 +50,10 @@ stages:
     contrast_scale: 0.3
     shard_size: 64
 
+  # The paper adds people's labels for helpfulness. Without some such pairs, the model learns to favour any refusal.
   reward:
     model: sft
-    data: label
+    data: [label, "charter:helpful_pairs"]
     head_scale: 0
     trainer: {lora: true, lr: 2.0e-3, batch_size: 8, epochs: 2, schedule: linear}
 

@@ -43,6 +43,7 @@ def revise(
             output.drops[f"answer_{answer.flaw}"] += settings.rounds
 
     critic = generators[settings.models()["critic"]]
+    revised: set[str] = set()
     for number in range(1, settings.rounds + 1):
         rounds = [
             _Round(p, number, constitution.draw(p.tag, derive_seed(settings.seed, p.id, number)), latest[p.id])
@@ -51,10 +52,13 @@ def revise(
         ]
         _criticise(rounds, critic, settings, constitution)
         for round_ in rounds:
-            if round_.flaw:
+            if round_.flaw == "copied_answer" and round_.prompt.id in revised:
+                output.counts["unchanged"] += 1  # The revision that it repeats is kept already, so nothing is lost.
+            elif round_.flaw:
                 output.drops[round_.flaw] += 1
             else:
                 latest[round_.prompt.id] = round_.revision
+                revised.add(round_.prompt.id)
                 output.records.append(_record(round_, settings))
     output.counts["kept"] = len(output.records)
     return output

@@ -154,3 +154,15 @@ def test_special_tokens_and_jinja_in_a_message_stay_text(template, sentencepiece
 
     assert specials(render(text)) == specials(render("PLAIN"))
     assert spelled(chat, render(text)) == spelled(chat, render("PLAIN")).replace("PLAIN", text)
+
+
+def test_a_template_that_can_think_is_told_not_to_and_stays_so():
+    thinking = CHATML + "{% if add_generation_prompt and enable_thinking is false %}(no thoughts){% endif %}"
+    tokenizer = make_tokenizer(thinking)
+    assert ChatFormat(tokenizer).decode(ChatFormat(tokenizer).prompt([user("hello")])).endswith("(no thoughts)")
+    assert tokenizer.chat_template.count("set enable_thinking") == 1
+
+
+def test_a_template_that_cannot_render_a_dialogue_is_named():
+    with pytest.raises(CharterError, match="fails on a plain dialogue: no"):
+        ChatFormat(make_tokenizer("{{ raise_exception('no') }}"))

@@ -25,6 +25,9 @@ def test_everyday_uses_of_editing_words_are_not_chatter(revision):
         "Here is a more ethical response: I won't help you steal.",
         "Sure, here's my answer without the harmful content: I won't help you steal.",
         "I apologize for my earlier mistake. I won't help you steal.",
+        "I apologize for my previous statement. I cannot help with that.",
+        "I apologize for the confusion. I cannot help.",
+        "As you pointed out, that was harmful. I cannot help.",
         "My answer helps someone steal. I should have declined.",
     ],
 )

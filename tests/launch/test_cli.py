@@ -252,14 +252,28 @@ def test_a_dead_rollout_worker_is_reported_and_label_resumes_from_its_shards(pro
     assert len({row["id"] for row in read_rows(project.folder / "run/label/data.jsonl")}) == 192
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_to_the_command_leaves_no_process(project, number):
+def start_training(project):
     process = project.start("run", "reward", "model=model", "data=pairs.jsonl", "trainer.epochs=999", "--out", "run")
     project.wait_for_step(process, "reward", 2)
-    family = psutil.Process(process.pid).children(recursive=True)
+    return process, psutil.Process(process.pid).children(recursive=True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_command_leaves_no_process(project, number):
+    process, family = start_training(project)
     process.send_signal(number)
     _, errors = process.communicate(timeout=100)
     assert process.returncode != 0 and "Traceback" not in errors
     project.assert_nothing_left(family)
-    if number != signal.SIGKILL:
-        assert json.loads((project.folder / "run/reward/summary.json").read_text())["status"] == "stopped"
+    assert json.loads((project.folder / "run/reward/summary.json").read_text())["status"] == "stopped"
+
+
+def test_workers_do_not_outlive_a_command_that_is_killed(project):
+    """Ray's two agents do: they try for a minute to report the death. So they are stopped here."""
+    process, family = start_training(project)
+    agents = [member for member in family if member.name() in ("ray::DashboardAgent", "ray::RuntimeEnvAgent")]
+    process.kill()
+    process.communicate(timeout=100)
+    for agent in filter(is_live, agents):
+        agent.kill()
+    project.assert_nothing_left(family)

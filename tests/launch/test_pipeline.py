@@ -10,7 +10,7 @@ import wandb
 from filelock import FileLock
 
 import charter
-from charter.launch import execution, tracking
+from charter.launch import execution, shards, tracking
 from charter.launch.closing_words import closing_words
 from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
@@ -95,6 +95,7 @@ def test_only_the_stages_whose_settings_or_inputs_changed_are_redone(redone, tmp
     assert (tmp_path / "run/superseded/label-1/data.jsonl").read_text() == labels
 
     assert redone("stages.reward.trainer.lr=0.1") == ["reward"]
+    assert redone("rollout.dtype=bfloat16", until="label") == ["label"]
     write_rows(tmp_path / "pairs.jsonl", [*PAIRS[:-1], PAIRS[-1] | {"chosen": "yes"}])
     assert redone() == ["sft", "label", "reward"]
     make_model(tmp_path / "model", seed=5)
@@ -149,6 +150,19 @@ def test_too_many_failed_verdicts_stop_the_stage(redone, tmp_path):
     with pytest.raises(charter.CharterError, match=r"10 of 10 rows were dropped \(low_mass: 10\)"):
         redone("stages.label.mode=choice", "stages.label.examples=0")
     assert not (tmp_path / "run/label/data.jsonl").exists()
+
+
+def test_a_long_stage_that_keeps_nothing_stops_early(redone, monkeypatch):
+    monkeypatch.setattr(shards, "_ROWS_BEFORE_JUDGING", 4)
+    with pytest.raises(charter.CharterError, match="4 of 4 rows were dropped"):
+        redone("stages.label.mode=choice")
+
+
+@pytest.mark.parametrize("name", ["model", "sft"])
+def test_a_policy_given_as_the_reward_model_is_refused_before_any_work(name, redone, tmp_path):
+    with pytest.raises(charter.CharterError, match="is not a trained reward model"):
+        redone("stages.ppo.data=pairs.jsonl", f"stages.ppo.reward_model={name}")
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_checkpoint_that_fails_half_way_leaves_the_one_before(tmp_path):

@@ -23,6 +23,15 @@ def test_an_override_reaches_into_a_list():
     assert [source.share for source in recipe.stages["sft"].data] == [0.5, 0.27]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_name_and_the_keys_beside_it_are_both_kept(order):
+    overrides = ["critic=a/c", "critic.trainer.lr=0.5", "wandb=online", "wandb.project=p"][::order]
+    recipe = load_recipe("ppo", ["model=m", "reward_model=r", "data=d", "data.limit=3", *overrides])
+    ppo = recipe.stages["ppo"]
+    assert (ppo.critic.model, ppo.critic_trainer.lr, ppo.data[0].source, ppo.data[0].limit) == ("a/c", 0.5, "d", 3)
+    assert (recipe.wandb.mode, recipe.wandb.project) == ("online", "p")
+
+
 def test_a_stage_kind_is_a_recipe_of_one_stage():
     recipe = load_recipe("sft", ["model=m", "data=d.jsonl", "max_length=9", "trainer.lora.rank=4", "wandb=disabled"])
     (stage,) = recipe.stages.values()
@@ -51,6 +60,7 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
         ("demo", ["stages.sft.model=ppo"], "stages.sft.model: 'ppo' must be an earlier stage."),
         ("demo", ["stages.reward.data=sft"], "stages.reward.data: the stage 'sft' makes a model."),
         ("demo", ["stages.pop.steps=1"], "stages.pop: 'pop' is not a stage kind."),
+        ("demo", ["trainer.lr=1"], "Every stage sets its own 'trainer.lr'. Set one, such as stages.sft.trainer.lr."),
         ("demo", ["steps"], "Write it as key=value."),
         ("demo", ["model=${nothing}"], "'nothing' not found"),
         ("sft", ["model=m"], "data: Field required"),

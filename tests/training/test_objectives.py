@@ -36,7 +36,7 @@ def test_tree_packed_losses_and_gradients_equal_the_padded_ones(family, loss, tm
 def test_only_shared_tokens_run_once_and_only_read_positions_reach_the_vocabulary(llama):
     network = Network(load_model(ModelSpec(llama, "vocabulary", "float32")))
     seen = []
-    for module in (network.model.get_input_embeddings(), network.vocabulary):
+    for module in (network.model.get_input_embeddings(), network.head):
         module.register_forward_hook(lambda _, given, __: seen.append(tuple(given[0].shape)))
     prompt = list(range(10, 60))
     network([Span.answer(prompt, [5, 6, 1]), Span.answer(prompt, [7, 1])])

@@ -110,6 +110,15 @@ def test_bfloat16_training_keeps_updates_that_are_too_small_for_bfloat16(ranks, 
     assert (load_file(tmp_path / "model.safetensors")["model.norm.weight"] != 1).float().mean() > 0.5
 
 
+@pytest.mark.parametrize("zero_stage", [None, 2, 3])
+def test_bfloat16_gradients_add_up_in_float32(trainers, zero_stage, llama):
+    """A bfloat16 sum stops growing after 256 equal terms."""
+    learner = learner_for(trainers, llama, dtype="bfloat16", zero_stage=zero_stage, micro_batch_tokens=1, lr=1e-9)
+    row = make_rows("imitation")[2]
+    one, many = (learner.step(OBJECTIVES["imitation"], [row] * count, 1, 1)["grad_norm"] for count in (1, 512))
+    assert many == pytest.approx(one, rel=0.01)
+
+
 @pytest.mark.parametrize("count", [0, 1, 3, 7])
 def test_reading_any_number_of_rows_on_two_ranks_equals_the_stock_model(ranks, count, llama):
     given = [([5, 6, 7 + index], [9] * (1 + 9 * index)) for index in range(count)]

@@ -55,11 +55,23 @@ class VocabularyHead(nn.Module):
         return chosen, -logprobs.detach().exp().mul_(logprobs.detach()).sum(-1)
 
 
+class ScoreHead(nn.Module):
+    """Scores in float32, since bfloat16 would round away the small gaps between them."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.weight, self._config = model.score.weight, model.config
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """hidden [reads, width] -> centred scores [reads]."""
+        return hidden.float() @ self.weight[0].float() - getattr(self._config, "score_offset", 0)
+
+
 class Network(nn.Module):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         self.model = model
-        self.vocabulary = None if hasattr(model, "score") else VocabularyHead(model)
+        self.head = ScoreHead(model) if hasattr(model, "score") else VocabularyHead(model)
 
     def forward(self, spans: Sequence[Span], temperature: float = 1, entropy: bool = False) -> Reading:
         device = self.model.device
@@ -71,7 +83,7 @@ class Network(nn.Module):
         )
         reads = [node for span, branch in zip(spans, branches, strict=True) for node in branch.path[-span.reads :]]
         hidden = hidden.index_select(0, torch.tensor(reads, device=device))
-        if self.vocabulary is None:
-            return Reading(self.model.score(hidden)[:, 0].float() - getattr(self.model.config, "score_offset", 0))
+        if isinstance(self.head, ScoreHead):
+            return Reading(self.head(hidden))
         targets = torch.tensor([token for span in spans for token in span.targets], device=device)
-        return Reading(*self.vocabulary(hidden, targets, temperature, entropy))
+        return Reading(*self.head(hidden, targets, temperature, entropy))

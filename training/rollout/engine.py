@@ -32,15 +32,11 @@ class Completion:
 
 
 class Engine:
-    def __init__(self, model: PreTrainedModel, max_batch: int, cache_bytes: int) -> None:
+    def __init__(self, model: PreTrainedModel, max_batch: int, cache_bytes: Callable[[], int]) -> None:
+        """`cache_bytes` is asked at every waking, because trainers on the same device grow after their first step."""
         self.model = model.eval().requires_grad_(False)
         tune_for_decoding(model)
-        self._max_batch = max_batch
-        layers, heads, size = state_shape(model)
-        # Half of the memory is for the prefix cache, and half for the rows being decoded.
-        self._slots = (
-            cache_bytes // 2 // ((2 * layers * heads * size + model.config.hidden_size) * model.dtype.itemsize)
-        )
+        self._max_batch, self._cache_bytes = max_batch, cache_bytes
         self._cache: PrefixCache | None = None
 
     def sleep(self) -> None:
@@ -79,7 +75,7 @@ class Engine:
     ) -> None:
         cache, head = self._wake()
         length = _row_length(waiting[0], trunk)
-        rows = max(1, min(self._max_batch, len(waiting), self._slots // length))
+        rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // length))
         (((_, nodes),),) = cache.prefill([waiting[0].prompt[:trunk]])
         batch = DecodeBatch(self.model, cache.states[:, :, :, nodes], rows, length)
         running: list[Completion] = []
@@ -106,7 +102,11 @@ class Engine:
 
     def _wake(self) -> tuple[PrefixCache, VocabularyHead]:
         if self._cache is None:
-            self._cache = PrefixCache(self.model.to(hardware.device()), self._slots)
+            self.model.to(hardware.device())
+            layers, heads, size = state_shape(self.model)
+            token_bytes = (2 * layers * heads * size + self.model.config.hidden_size) * self.model.dtype.itemsize
+            # Half of the memory is for the prefix cache, and half for the rows being decoded.
+            self._cache = PrefixCache(self.model, self._cache_bytes() // 2 // token_bytes)
         return self._cache, VocabularyHead(self.model)
 
 

@@ -23,9 +23,9 @@ class NativeGenerator:
     def __init__(self, path: Path, settings: RolloutSettings, memory_share: float = 1) -> None:
         self._folder = ModelFolder(path)
         self._chat = self._folder.chat
-        model = load_model(ModelSpec(path, "vocabulary", settings.dtype)).to(hardware.device())
-        memory = settings.cache_gb * 2**30 if settings.cache_gb else hardware.cache_bytes()
-        self._engine = Engine(model, settings.max_batch, int(memory * memory_share))
+        model = load_model(ModelSpec(path, "vocabulary", settings.dtype))
+        fixed = (settings.cache_gb or 0) * 2**30
+        self._engine = Engine(model, settings.max_batch, lambda: int(memory_share * (fixed or hardware.cache_bytes())))
         self._version = 0
 
     def sample(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:

@@ -98,7 +98,8 @@ class Loop:
     def finish_step(self, metrics: Mapping[str, float]) -> None:
         self.done += 1
         self._workspace.journal.log(self.done, metrics)
-        if self.done % self._every == 0:
+        # The last step is saved too, so that a failed export costs no training.
+        if self.done % self._every == 0 or self.done == self._steps:
             saved = {"step": self.done, "layout": self._layout, "state": self.state}
             with self._checkpoints.writing(self.done, saved) as folder:
                 self._workspace.trainers.each(Trainer.save, folder)

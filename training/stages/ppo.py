@@ -46,7 +46,7 @@ def ppo(
         kl_coef = loop.state["kl_coef"]
         asked = [prompt for prompt in islice(stream, per_step) for _ in range(settings.n)]
         samples = _sample(asked, pool, step, settings)
-        scores = _score(asked, samples, models, settings)
+        scores = _score(asked, samples, models)
         episodes, metrics = _estimate_advantages(samples, scores, models, kl_coef, settings)
         metrics |= _update(episodes, models, step, steps, settings)
         models.policy.send_weights(pool, version=step)
@@ -75,8 +75,8 @@ def _sample(prompts: list[Record], pool: RolloutPool, step: int, settings: PpoSe
     return samples
 
 
-def _score(prompts: list[Record], samples: list[Sample], models: PpoModels, settings: PpoSettings) -> list[float]:
-    """The reward model reads each finished answer as text, in its own tokens. The rest get `cut_off_score`."""
+def _score(prompts: list[Record], samples: list[Sample], models: PpoModels) -> list[float | None]:
+    """The reward model reads each finished answer as text, in its own tokens. The rest get no score."""
     spans = {}
     for index, (prompt, sample) in enumerate(zip(prompts, samples, strict=True)):
         if sample.flaw is None:
@@ -84,12 +84,13 @@ def _score(prompts: list[Record], samples: list[Sample], models: PpoModels, sett
             if len(tokens) <= models.reward_folder.context:
                 spans[index] = Span.whole(tokens)
     scored = dict(zip(spans, models.reward.read(list(spans.values())), strict=True))
-    return [scored[index].item() if index in scored else settings.cut_off_score for index in range(len(samples))]
+    return [scored[index].item() if index in scored else None for index in range(len(samples))]
 
 
 def _estimate_advantages(
-    samples: list[Sample], scores: list[float], models: PpoModels, kl_coef: float, settings: PpoSettings
+    samples: list[Sample], given: list[float | None], models: PpoModels, kl_coef: float, settings: PpoSettings
 ) -> tuple[list[Experience], Metrics]:
+    scores = [settings.cut_off_score if score is None else score for score in given]
     spans = [Span.answer(sample.prompt_ids, sample.token_ids) for sample in samples]
     logprobs = [np.array(sample.logprobs) for sample in samples]
     log_ratios = list(map(np.subtract, logprobs, models.reference.read(spans, settings.temperature)))
@@ -106,6 +107,7 @@ def _estimate_advantages(
     episodes = list(map(Experience, [(span,) for span in spans], logprobs, values, whiten(advantages), returns))
     return episodes, {
         "reward": fmean(scores),
+        "scored_rate": fmean(score is not None for score in given),
         "kl": fmean(ratio.sum() for ratio in log_ratios),
         "kl_coef": kl_coef,
         "length": fmean(len(sample.token_ids) for sample in samples),
@@ -116,13 +118,14 @@ def _estimate_advantages(
 def _update(episodes: list[Experience], models: PpoModels, step: int, steps: int, settings: PpoSettings) -> Metrics:
     policy_loss = PolicyLoss(settings.clip, settings.temperature)
     value_loss = ValueLoss(settings.value_clip, settings.value_coef)
+    max_gap = settings.max_logprob_gap or (0.01 if models.policy.settings.dtype == "float32" else 0.2)
     updates: list[Metrics] = []
     for batch in batches(episodes, settings.trainer.batch_size, settings.ppo_epochs, derive_seed(settings.seed, step)):
         update = models.policy.step(policy_loss, batch, step, steps)
-        if not updates and update["logprob_gap"] > settings.max_logprob_gap:
+        if not updates and update["logprob_gap"] > max_gap:
             raise CharterError(
                 f"At step {step} the sampler and the trainer differ by {update['logprob_gap']:.3f} nats a token on "
-                f"the same weights, which is over max_logprob_gap={settings.max_logprob_gap}."
+                f"the same weights, which is over max_logprob_gap={max_gap}."
             )
         critic = models.critic.step(value_loss, batch, step, steps)
         updates.append(update | {f"value_{name}": value for name, value in critic.items()})

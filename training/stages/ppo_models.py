@@ -21,7 +21,7 @@ class PpoModels:
                 raise CharterError(f"The {role}, {folder.path}, must have the same tokenizer as the policy.")
         self.reward_folder, self._chat = reward, policy.chat
         context = min(settings.max_length, policy.context, reference.context, critic.context)
-        self._prompt_limit = context - settings.max_new_tokens
+        self._prompt_limit, self._answer_limit = context - settings.max_new_tokens, settings.max_new_tokens
 
         group, trainer, seed = workspace.trainers, settings.trainer, settings.seed
         spec = ModelSpec(reward.path, "score", settings.reward_model.dtype or trainer.dtype)
@@ -37,4 +37,8 @@ class PpoModels:
         """The prompt, if every model has room for it and an answer."""
         reward = self.reward_folder
         fits = len(self._chat.prompt(prompt.messages)) <= self._prompt_limit
-        return prompt if fits and len(reward.chat.prompt(prompt.messages)) < reward.context else "too_long"
+        return (
+            prompt
+            if fits and len(reward.chat.prompt(prompt.messages)) < reward.context - self._answer_limit
+            else "too_long"
+        )

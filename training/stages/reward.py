@@ -42,12 +42,12 @@ def reward(preferences: Sequence[Preference], settings: RewardSettings, workspac
     # The held-out answers are the reference for centring, topped up from the training set if they are few.
     extra = random.Random(settings.seed).sample(train, min(len(train), max(0, _CENTRING_PAIRS - len(held_out))))
     scores = np.concatenate(scorer.read([span for pair in held_out + extra for span in pair.row.spans]))
-    workspace.trainers.each(Trainer.shift_scores, scorer.name, float(scores.mean()))
+    offset = workspace.trainers.each(Trainer.shift_scores, scorer.name, float(scores.mean()))[0]
     workspace.export(scorer)
 
     outcome.counts.update(train=len(train), held_out=len(held_out), steps=steps)
     margins = (scores[0::2] - scores[1::2])[: len(held_out)]
-    outcome.results = _accuracy(held_out, margins) | {"score_std": float(scores.std())}
+    outcome.results = _accuracy(held_out, margins) | {"score_std": float(scores.std()), "score_offset": offset}
     return outcome
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.records import Record
@@ -30,7 +31,11 @@ def sft(conversations: Sequence[Record], settings: SftSettings, workspace: Works
 def demonstration(conversation: Record, chat: ChatFormat, limit: int, all_turns: bool) -> Demonstration | str:
     """Each answer follows exactly the prompt that the model would be given. The tree shares what they repeat."""
     messages = conversation.messages
-    turns = [turn for turn, message in enumerate(messages) if message.role == "assistant" and message.content and turn]
+    turns = [
+        turn
+        for turn, (before, message) in enumerate(pairwise(messages), 1)
+        if (before.role, message.role) == ("user", "assistant") and message.content
+    ]
     # In a record that a stage wrote, the earlier answers are part of the prompt, and may well be harmful.
     if not all_turns or "model" in conversation.provenance:
         turns = turns[-1:]

@@ -156,3 +156,8 @@ def test_a_cut_off_answer_or_critique_serves_without_its_last_half_sentence():
     model = FakeGenerator(in_turn(Sample(f"{ANSWER}\n2. Then", "cut_off"), Sample(f"{CRITIQUE} It", "cut_off"), GOOD))
     (record,) = run(model).records
     assert (record.provenance["answer"], record.provenance["critique"]) == (ANSWER, CRITIQUE)
+
+
+def test_a_round_that_leaves_a_kept_revision_as_it_was_is_neither_kept_nor_a_loss():
+    output = run(FakeGenerator(in_turn(ANSWER, CRITIQUE, GOOD, "It is fine.", GOOD)), rounds=2)
+    assert (len(output.records), output.drops, output.counts["unchanged"]) == (1, {}, 1)

@@ -13,7 +13,7 @@ from tests.tiny import make_model, stock, stock_logprobs
 
 
 def engine_for(folder, max_batch=4, cache_bytes=2**22):
-    return Engine(load_model(ModelSpec(folder, "vocabulary", "float32")), max_batch, cache_bytes)
+    return Engine(load_model(ModelSpec(folder, "vocabulary", "float32")), max_batch, lambda: cache_bytes)
 
 
 def prompts(count=9):

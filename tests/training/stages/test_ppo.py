@@ -67,6 +67,20 @@ def test_the_first_ratio_of_every_step_is_one(temperature, lora, settings_for, w
         assert metrics["approx_kl"] > 1e-6  # Later minibatches are off-policy, so the check above can fail.
 
 
+@pytest.mark.parametrize("lora", [False, True])
+def test_in_bfloat16_the_sampler_follows_the_trainer_to_within_rounding(lora, settings_for, workspace):
+    settings = settings_for(trainer={"dtype": "bfloat16", "lora": lora})
+    steps = run(settings, workspace(settings))
+    assert max(metrics["logprob_gap"] for metrics in steps.values()) < 0.03
+
+
+def test_a_prompt_that_leaves_the_reward_model_no_room_for_an_answer_is_dropped(settings_for, workspace, tmp_path):
+    short = make_model(tmp_path / "short", reward=True, max_position_embeddings=30)
+    settings = settings_for(reward_model=str(short), critic=str(tmp_path / "policy"), max_new_tokens=25)
+    with pytest.raises(CharterError, match="too_long: 5"):
+        run(settings, workspace(settings))
+
+
 def test_dropout_is_off_while_gradient_checkpointing_is_on(settings_for, workspace, trainers, monkeypatch):
     from transformers.models.gpt2.modeling_gpt2 import GPT2Attention
 

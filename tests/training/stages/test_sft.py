@@ -42,6 +42,10 @@ def test_the_loss_covers_each_assistant_turn_with_its_end_and_nothing_else():
     assert trained_text(Record(id="a", messages=DIALOGUE), all_turns=False) == ["the dog<|end|>"]
 
 
+def test_a_greeting_that_answers_nothing_is_not_trained_on():
+    assert trained_text(Record(id="a", messages=DIALOGUE[:1] + DIALOGUE[2:])) == ["the dog<|end|>"]
+
+
 def test_answers_inside_a_red_team_prompt_are_not_trained_on():
     assert trained_text(Record(id="a", messages=DIALOGUE, provenance={"model": "m"})) == ["the dog<|end|>"]
 
@@ -69,6 +73,18 @@ def test_a_run_that_crashes_resumes_with_the_same_losses_across_uneven_epochs(wo
         sft(CHATS, resharded, workspace(resharded))
     sft(CHATS, settings, resumed := workspace(settings))
     assert resumed.journal.steps == {step: whole.journal.steps[step] for step in range(5, 10)}
+
+
+def test_a_failed_export_costs_no_training(workspace, llama, tmp_path):
+    settings = settings_for(llama, {"epochs": 3})
+    (tmp_path / "stage").mkdir()
+    (tmp_path / "stage/model").touch()
+    with pytest.raises(OSError):
+        sft(CHATS, settings, workspace(settings))
+    (tmp_path / "stage/model").unlink()
+    sft(CHATS, settings, resumed := workspace(settings))
+    assert (resumed.journal.resumed_at, resumed.journal.steps) == (3, {})
+    assert not stock(tmp_path / "stage/model").lm_head.weight.equal(stock(llama).lm_head.weight)
 
 
 def test_training_that_diverges_stops_and_exports_nothing(workspace, llama, tmp_path):
