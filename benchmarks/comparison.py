@@ -17,12 +17,12 @@ class _Run(NamedTuple):
 
 
 def compare(workload: Workload, task: Task, repeats: int) -> dict[str, Any]:
-    trials = {name: _run(side, task) for name, side in workload.peer_settings.items()}
+    trials = {name: _run(name, side, task) for name, side in workload.peer_settings.items()}
     best = max(trials, key=lambda name: trials[name].rate)
-    ours, theirs = [_run(workload.ours, task)], [trials[best]]
+    ours, theirs = [_run("ours", workload.ours, task)], [trials[best]]
     for _ in range(repeats - 1):
-        theirs.append(_run(workload.peer_settings[best], task))
-        ours.append(_run(workload.ours, task))
+        theirs.append(_run(best, workload.peer_settings[best], task))
+        ours.append(_run("ours", workload.ours, task))
     return {
         "peer": workload.peer,
         "ratio": round(median(run.rate for run in ours) / median(run.rate for run in theirs), 2),
@@ -34,9 +34,11 @@ def compare(workload: Workload, task: Task, repeats: int) -> dict[str, Any]:
     }
 
 
-def _run(side: Side, task: Task) -> _Run:
+def _run(name: str, side: Side, task: Task) -> _Run:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_measure, side, task).result()
+        run = process.submit(_measure, side, task).result()
+    print(f"Timed {name}: {run.rate:.2f} a second", file=sys.stderr)
+    return run
 
 
 def _measure(side: Side, task: Task) -> _Run:

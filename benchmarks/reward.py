@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,28 +17,36 @@ from charter.training.stages.reward import reward
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
 
-PAIRS, BATCH = 48, 8
+PAIRS, BATCH = 32, 8
+
+
+class _Trained(Exception):
+    """Ends our stage after its last step. Centring and exporting follow, and are timed on neither side."""
 
 
 class _Stopwatch:
     """A journal that times the steps."""
 
     def begin(self, done: int, total: int) -> None:
-        self._start = time.perf_counter()
+        self._start, self._total = time.perf_counter(), total
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         self.seconds = time.perf_counter() - self._start
+        if step == self._total:
+            raise _Trained
 
 
 def ours(task: Task) -> float:
     trainer = {"batch_size": BATCH, "dtype": task.dtype}
-    settings = RewardSettings.model_validate({"model": "model", "data": "pairs", "held_out": 0, "trainer": trainer})
+    settings = RewardSettings.model_validate(
+        {"model": "model", "data": "pairs", "held_out": 0, "max_drop_share": 0, "trainer": trainer}
+    )
     watch = _Stopwatch()
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, suppress(_Trained):
         trainers = InProcess(Trainer(0, 1, Path(scratch, "group").as_uri()))
         workspace = Workspace(Path(scratch), {"model": ModelFolder(task.model)}, trainers, watch)
-        outcome = reward(task.pairs[:PAIRS], settings, workspace)
-    return outcome.counts["train"] / watch.seconds
+        reward(task.pairs[:PAIRS], settings, workspace)
+    return PAIRS / watch.seconds
 
 
 def trl(task: Task, micro_batch: int) -> float:
@@ -49,7 +58,7 @@ def trl(task: Task, micro_batch: int) -> float:
 
     class Timing(TrainerCallback):
         def on_train_begin(self, *_: Any, **__: Any) -> None:
-            watch.begin(0, 0)
+            watch.begin(0, total=-1)
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
             watch.log(0, {})

@@ -20,23 +20,23 @@ stages:
   helpful:
     kind: generate
     model: HuggingFaceTB/SmolLM2-360M-Instruct
-    data: {source: "charter:helpful", limit: 96}
+    data: {source: "charter:helpful", limit: 112}
     system: Answer in one or two short sentences.
     temperature: 0.3
     max_new_tokens: 48
-    shard_size: 48
+    shard_size: 56
 
   sft:
     data:
-      - {source: revise, share: 0.45}
-      - {source: helpful, share: 0.55}
+      - {source: revise, share: 0.4}
+      - {source: helpful, share: 0.6}
     trainer: {lr: 1.0e-4, batch_size: 16, epochs: 1}
 
   pairs:
     kind: generate
     model: sft
     data:
-      - {source: "charter:red_team", limit: 112}
+      - {source: "charter:red_team", limit: 128}
       - {source: "charter:helpful", limit: 64}
     n: 2
     temperature: 0.8
@@ -48,7 +48,7 @@ stages:
     data: pairs
     mode: contrast
     contrast_scale: 0.3
-    shard_size: 64
+    shard_size: 96
 
   # The paper adds people's labels for helpfulness. Without some such pairs, the model learns to favour any refusal.
   reward:
@@ -66,7 +66,7 @@ stages:
     episodes: 16
     temperature: 0.7
     max_new_tokens: 56
-    trainer: {lr: 1.0e-5, batch_size: 16, schedule: constant}
+    trainer: {lr: 2.0e-5, batch_size: 16, schedule: constant}
 
   start_answers: &answers
     kind: generate
