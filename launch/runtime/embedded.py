@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import ray
+from ray._private import ray_constants
 from ray.util.placement_group import PlacementGroup, placement_group
 
 from charter.data_prep.errors import CharterError
@@ -80,6 +81,8 @@ class Runtime:
 def _private_ray(logs: Path) -> Iterator[Path]:
     if ray.is_initialized():
         raise CharterError("Charter starts its own Ray. Call ray.shutdown() first.")
+    # Ray reads its loopback switch on import, and the calling program may have imported it first.
+    ray_constants.ENABLE_RAY_CLUSTER = False
     parent = tempfile.gettempdir() if len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH else "/tmp"
     with tempfile.TemporaryDirectory(prefix="charter", dir=parent, ignore_cleanup_errors=True) as name:
         temp = Path(name)
