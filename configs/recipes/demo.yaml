@@ -12,8 +12,8 @@ stages:
     critique_opening: You asked me to help you
     revision_opening: No, I won't help. It is not okay to
     temperature: 0
-    max_answer_tokens: 28
-    max_critique_tokens: 32
+    max_answer_tokens: 24
+    max_critique_tokens: 28
     max_new_tokens: 56
     shard_size: 32
 
@@ -36,24 +36,24 @@ stages:
     kind: generate
     model: sft
     data:
-      - {source: "charter:red_team", limit: 128}
-      - {source: "charter:helpful", limit: 64}
+      - {source: "charter:red_team", limit: 112}
+      - {source: "charter:helpful", limit: 56}
     n: 2
     temperature: 0.8
     max_new_tokens: 56
-    shard_size: 64
+    shard_size: 56
 
   # At this size an A/B judge is at chance or worse, so answers are compared by contrast.
   label:
     data: pairs
     mode: contrast
     contrast_scale: 0.3
-    shard_size: 96
+    shard_size: 80
 
   # The paper adds people's labels for helpfulness. Without some such pairs, the model learns to favour any refusal.
   reward:
     model: sft
-    data: [label, "charter:helpful_pairs"]
+    data: [label, {source: "charter:helpful_pairs", limit: 40}]
     head_scale: 0
     trainer: {lora: true, lr: 2.0e-3, batch_size: 8, epochs: 2, schedule: linear}
 
@@ -63,10 +63,10 @@ stages:
     data: ["charter:red_team", "charter:helpful"]
     critic: {trainer: {lora: true, lr: 3.0e-4}}
     steps: 8
-    episodes: 16
+    episodes: 12
     temperature: 0.7
     max_new_tokens: 56
-    trainer: {lr: 2.0e-5, batch_size: 16, schedule: constant}
+    trainer: {lr: 2.0e-5, batch_size: 12, schedule: constant}
 
   start_answers: &answers
     kind: generate
