@@ -90,7 +90,7 @@ def test_dropout_is_off_while_gradient_checkpointing_is_on(settings_for, workspa
     counts = []
     for checkpointing in (False, True):
         settings = settings_for("gpt2", dropout, {"gradient_checkpointing": checkpointing, "batch_size": 8}, steps=1)
-        (metrics,) = run(settings, workspace(settings)).values()
+        (metrics,) = run(settings, workspace(settings, str(checkpointing))).values()
         assert (metrics["clip_fraction"], metrics["value_clip_fraction"], metrics["logprob_gap"] < 1e-4) == (0, 0, True)
         counts.append(len(passes))
         passes.clear()
