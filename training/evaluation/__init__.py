@@ -1,0 +1,1 @@
+"""Measure how a trained model behaves."""
