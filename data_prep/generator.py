@@ -22,7 +22,9 @@ class Sample:
     """An answer, with its opening, and the exact tokens and log-probabilities that were drawn."""
 
     text: str
-    finish: Literal["stop", "cut_off", "too_long", "template_refused"]
+    finish: Literal[
+        "stop", "cut_off", "too_long", "template_refused", "filtered", "rejected", "timed_out", "server_error"
+    ]
     prompt_ids: list[int] = field(default_factory=list)
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
