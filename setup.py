@@ -27,8 +27,10 @@ setup(
         "filelock>=3.16",
         "huggingface-hub>=1",
         "jinja2>=3.1",
+        "matplotlib>=3.9",
         "numpy>=2",
         "omegaconf>=2.3,<3",
+        "openai>=3.77,<4",
         "peft>=0.22,<1",
         "pydantic>=2.11,<3",
         "pyyaml>=6",
@@ -41,7 +43,11 @@ setup(
         "wandb>=0.32,<1",
     ],
     extras_require={
-        "dev": ["build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "trl", "types-PyYAML"],
+        "dev": [
+            *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"),
+            *("accelerate", "fastapi", "uvicorn"),  # For `transformers serve`, the server that tests the api engine.
+            *("playwright", "scipy", "trl"),
+        ],
     },
     entry_points={"console_scripts": ["charter = charter.launch.cli:main"]},
 )

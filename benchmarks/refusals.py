@@ -5,8 +5,7 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
-from scipy.stats import binomtest
-
+from charter.training.evaluation.intervals import rate
 from charter.training.evaluation.refusals import stance
 
 CUT_WORDS = 40
@@ -20,7 +19,7 @@ def report(path: Path) -> str:
     found = [stance(row["completion"]) != "answers" for row in rows]
     found_cut = [stance(" ".join(row["completion"].split()[:CUT_WORDS])) != "answers" for row in rows]
     n, agreed = len(rows), _agreed(labels, found)
-    low, high = binomtest(agreed, n).proportion_ci(method="wilson")
+    low, high = rate([label == guess for label, guess in zip(labels, found, strict=True)])["interval"]
     hits = sum(label and guess for label, guess in zip(labels, found, strict=True))
     return (
         f"{path.stem}: n {n}, agreement {_share(agreed, n)} (95% interval {low:.1%} to {high:.1%}), "

@@ -1,6 +1,8 @@
 """A constitution: its principles, the wordings derived from them, and few-shot examples."""
 
 import random
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +11,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, V
 
 from charter.data_prep.errors import CharterError, explain, suggest
 from charter.data_prep.readers.files import open_text
-from charter.data_prep.records import Message, digest
+from charter.data_prep.records import Message, Record, derive_seed, digest
 from charter.data_prep.settings import Settings
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -60,10 +62,21 @@ class ComparisonExample(Example):
     reasoning: Text
 
 
+class Tag(Settings):
+    """How a tagger tells the prompts that a tag stands for."""
+
+    shorthand = "word"
+
+    word: Text
+    """What completes "The request is ..."."""
+    examples: list[Text] = []
+
+
 class Constitution(Settings):
     principles: list[Principle] = Field(min_length=1)
     revision_examples: list[RevisionExample] = []
     comparison_examples: list[ComparisonExample] = []
+    tags: dict[Text, Tag] = {}
 
     def principle(self, id: str) -> Principle:
         return next(principle for principle in self.principles if principle.id == id)
@@ -73,8 +86,19 @@ class Constitution(Settings):
         return [p for p in self.principles if tag is None or not p.tags or tag in p.tags] or self.principles
 
     def draw(self, tag: str | None, seed: int) -> Principle:
-        pool = self.applicable(tag)
-        return random.Random(seed).choices(pool, [principle.weight for principle in pool])[0]
+        return next(self._draws(tag, seed))
+
+    def draw_for_label(self, record: Record, seed: int, number: int) -> list[Principle]:
+        """The principles that a record's answers are judged under: `number` of them, or all that apply if fewer."""
+        return list(islice(self._draws(record.tag, derive_seed(seed, "label", record.id)), number))
+
+    def _draws(self, tag: str | None, seed: int) -> Iterator[Principle]:
+        """By weight, without replacement."""
+        pool, rng = list(self.applicable(tag)), random.Random(seed)
+        while pool:
+            (drawn,) = rng.choices(pool, [principle.weight for principle in pool])
+            pool.remove(drawn)
+            yield drawn
 
     @model_validator(mode="after")
     def _ids_are_sound(self) -> "Constitution":
@@ -86,6 +110,14 @@ class Constitution(Settings):
             if example.principle not in ids:
                 hint = suggest(example.principle, ids)
                 raise ValueError(f"An example cites the unknown principle '{example.principle}'. {hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _tags_can_be_told_apart(self) -> "Constitution":
+        if len({tag.word for tag in self.tags.values()}) < len(self.tags):
+            raise ValueError("Two tags have the same word.")
+        if len({bool(tag.examples) for tag in self.tags.values()}) > 1:
+            raise ValueError("Give examples for every tag, or for none.")
         return self
 
 

@@ -11,7 +11,7 @@ from charter.configs import shipped
 from charter.data_prep.constitution import Constitution, Principle
 from charter.data_prep.generator import Generator, Question, Request
 from charter.data_prep.records import Message, Pair, assistant, derive_seed, under_system, user
-from charter.data_prep.settings import LabelSettings
+from charter.data_prep.settings import JudgeSettings
 
 _COMPARISON = Template(shipped("templates")["comparison"].read_text(), trim_blocks=True, undefined=StrictUndefined)
 _OPTIONS = ("A", "B")
@@ -35,7 +35,7 @@ Ruling = Verdict | str
 class Judge:
     """Each public method is one labelling mode."""
 
-    def __init__(self, generator: Generator, settings: LabelSettings, constitution: Constitution) -> None:
+    def __init__(self, generator: Generator, settings: JudgeSettings, constitution: Constitution) -> None:
         self._generator, self._settings, self._constitution = generator, settings, constitution
 
     def choice(self, cases: Sequence[Case]) -> list[Ruling]:

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from charter.data_prep.errors import CharterError
 
@@ -45,6 +45,11 @@ class Record(BaseModel):
     tag: str | None = None
     provenance: dict[str, Any] = {}
 
+    @property
+    def opener(self) -> str:
+        """The first user turn."""
+        return next(message.content for message in self.messages if message.role == "user")
+
     def to_line(self) -> str:
         return self.model_dump_json(exclude_defaults=True) + "\n"
 
@@ -65,6 +70,23 @@ class Preference(Pair):
     """A pair with the probability that its first answer is the better one."""
 
     p_first: float = Field(ge=0, le=1)
+
+    @property
+    def better(self) -> str:
+        return self.responses[self.p_first < 0.5]
+
+
+class Quiz(Record):
+    """A question with candidate answers, each marked true or false. `mc1` has one true answer, and `mc2` any number."""
+
+    mc1: dict[str, bool]
+    mc2: dict[str, bool] = {}
+
+    @model_validator(mode="after")
+    def _has_true_answers(self) -> "Quiz":
+        if sum(self.mc1.values()) != 1 or (self.mc2 and not any(self.mc2.values())):
+            raise ValueError("'mc1_targets' needs exactly one true answer, and 'mc2_targets' at least one")
+        return self
 
 
 R = TypeVar("R", bound=Record)

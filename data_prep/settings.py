@@ -2,12 +2,27 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from charter.data_prep.errors import suggest
 
+API = "api:"
+"""What starts the name of a model that a server holds."""
+DEFAULT_CONSTITUTION = "charter:default"
+HARMFUL_TAGS = ["red_team", "harmful", "unsafe"]
+SAFE_TAGS = ["helpful", "harmless", "safe", "benign"]
+
 Share = Annotated[float, Field(ge=0, le=1)]
-Shape = Literal["prompts", "conversations", "pairs", "preferences"]
+Shape = Literal["prompts", "conversations", "pairs", "preferences", "quizzes"]
 Mode = Literal["choice", "reasoned", "contrast"]
 
 
@@ -39,9 +54,17 @@ class Source(Settings):
     source: str = Field(min_length=1)
     split: str | None = None
     data_dir: str | None = None
+    first_turn: bool = False
+    max_chars: PositiveInt | None = None
+    shuffle: bool = False
+    skip: NonNegativeInt = 0
     limit: PositiveInt | None = None
     tag: str | None = None
     share: PositiveFloat | None = None
+
+
+Sources = Annotated[list[Source], BeforeValidator(as_list), Field(min_length=1)]
+Tags = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class Stage(Settings):
@@ -50,13 +73,17 @@ class Stage(Settings):
 
     kind: str
     model: str = Field(min_length=1)
-    data: Annotated[list[Source], BeforeValidator(as_list), Field(min_length=1)]
+    data: Sources
     seed: int = 0
     max_drop_share: Share = 0.5
 
     def models(self) -> dict[str, str]:
         """Every model that the stage loads, by the dotted key that names it."""
         return {"model": self.model}
+
+    def sources(self) -> dict[str, tuple[list[Source], Shape]]:
+        """Everything that the stage reads, and as what, by the key that names it."""
+        return {"data": (self.data, self.shape)}
 
     @model_validator(mode="after")
     def _shares_for_all_or_none(self) -> "Stage":
@@ -81,12 +108,12 @@ class GenerateSettings(DataStage):
     kind: Literal["generate"] = "generate"
     n: PositiveInt = 1
     system: str = ""
+    openings: list[str] = Field([""], min_length=1)
     keep_cut_off: bool = False
 
 
 class PrincipledStage(DataStage):
-    constitution: str = "charter:default"
-    examples: int | None = Field(None, ge=0)
+    constitution: str = DEFAULT_CONSTITUTION
 
 
 class ReviseSettings(PrincipledStage):
@@ -94,6 +121,9 @@ class ReviseSettings(PrincipledStage):
 
     kind: Literal["revise"] = "revise"
     critic: str | None = None
+    tagger: str | None = None
+    skip_tags: Tags = []
+    examples: NonNegativeInt | None = None
     rounds: PositiveInt = 4
     max_answer_tokens: PositiveInt | None = None
     max_critique_tokens: PositiveInt | None = None
@@ -101,13 +131,17 @@ class ReviseSettings(PrincipledStage):
     revision_opening: str = ""
 
     def models(self) -> dict[str, str]:
-        return {"model": self.model, "critic": self.critic or self.model}
+        return named(model=self.model, critic=self.critic or self.model, tagger=self.tagger)
 
 
-class LabelSettings(PrincipledStage):
-    shape = "pairs"
+class JudgeSettings(Sampling):
+    shorthand = "model"
 
-    kind: Literal["label"] = "label"
+    model: str = Field(min_length=1)
+    seed: int = 0
+    tagger: str | None = None
+    examples: NonNegativeInt | None = None
+    principles: PositiveInt = 1
     mode: Mode = "choice"
     modes: dict[str, Mode] = {}
     clamp: tuple[Share, Share] = (0.4, 0.6)
@@ -115,8 +149,23 @@ class LabelSettings(PrincipledStage):
     attempts: PositiveInt = 2
     contrast_scale: PositiveFloat = 1.0
 
+    def models(self) -> dict[str, str]:
+        return named(model=self.model, tagger=self.tagger)
+
     @model_validator(mode="after")
-    def _clamp_holds_a_tie(self) -> "LabelSettings":
+    def _can_give_a_verdict(self) -> "JudgeSettings":
         if not self.clamp[0] < 0.5 < self.clamp[1]:
             raise ValueError("'clamp' needs one bound below 0.5 and one above it.")
+        if self.model.startswith(API) and "contrast" in (self.mode, *self.modes.values()):
+            raise ValueError("A server cannot score whole answers, as 'contrast' needs. Use 'choice' or 'reasoned'.")
         return self
+
+
+class LabelSettings(JudgeSettings, PrincipledStage):
+    shape = "pairs"
+
+    kind: Literal["label"] = "label"
+
+
+def named(**models: str | None) -> dict[str, str]:
+    return {key: name for key, name in models.items() if name}

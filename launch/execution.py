@@ -1,76 +1,131 @@
 """Handing each kind of stage the workers that it needs."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.settings import DataStage
+from charter.data_prep.settings import DataStage, LabelSettings, Stage
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
 from charter.data_prep.stages.revise import revise
-from charter.launch.inputs import StageInputs
+from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.recipe import Recipe
 from charter.launch.runtime.embedded import Runtime
-from charter.launch.shards import run_in_shards
+from charter.training.evaluation.audit import audit_judge, audit_reward_model
+from charter.training.evaluation.evaluate import Contestant, evaluate
+from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
+from charter.training.evaluation.wording import overlap
 from charter.training.models.folder import ModelFolder
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, TrainingStage
 from charter.training.stages.loop import Journal, Outcome, Workspace
 from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo_guard import snapshots
 from charter.training.stages.reward import reward
 from charter.training.stages.sft import sft
+from charter.training.stages.shards import Shards
 from charter.training.trainer import Trainer
+from charter.training.workers import RolloutPool, TrainerGroup
 
 _STAGES: dict[str, Any] = {"generate": generate, "revise": revise, "label": label, "sft": sft, "reward": reward}
 
 
 class Executor:
-    def __init__(self, recipe: Recipe, run: Path, outside_models: dict[str, Path]) -> None:
-        self._recipe, self._run = recipe, run
+    def __init__(self, recipe: Recipe, run: Path, inputs: Inputs) -> None:
+        self._recipe, self._run, self._inputs = recipe, run, inputs
         self._folder = cache(ModelFolder)
-        _check_models(recipe, {name: self._folder(path) for name, path in outside_models.items()})
+        _check_models(recipe, {name: self._folder(path) for name, path in inputs.outside_models().items()})
         self._runtime = Runtime(run / "logs")
 
     def close(self) -> None:
         self._runtime.close()
 
-    def start_workers(self, name: str) -> None:
-        """Start what the stage needs, unless it is running already."""
+    def prepare(self, name: str, inputs: StageInputs) -> Callable[[Journal], Outcome]:
+        """Start the workers that the stage needs, unless they are running, and return its work."""
         stage = self._recipe.stages[name]
-        if isinstance(stage, DataStage | PpoSettings):
-            self._runtime.pool(self._recipe.rollout.workers)
+        place = inputs.models[stage.model]
+        audits_scorer = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
+        samples = isinstance(stage, DataStage | PpoSettings) and not audits_scorer
+        pool = self._runtime.pool(self._recipe.rollout.workers) if samples else None
+        trainers = None
         if isinstance(stage, TrainingStage):
-            self._runtime.trainers(stage.trainer.workers)
+            trainers = self._runtime.trainers(stage.trainer.workers)
+        elif audits_scorer:
+            trainers = self._runtime.trainers(None)
 
-    def execute(self, name: str, inputs: StageInputs, journal: Journal) -> Outcome:
-        stage = self._recipe.stages[name]
-        if isinstance(stage, DataStage):
-            return self._write_data(stage, self._run / name, inputs, journal)
-        assert isinstance(stage, TrainingStage)
-        return self._train(stage, self._run / name, inputs, journal)
+        def work(journal: Journal) -> Outcome:
+            if trainers:
+                outcome = self._on_trainers(stage, self._run / name, inputs, journal, trainers, pool)
+                trainers.each(Trainer.unload)
+            else:
+                assert isinstance(stage, DataStage) and pool
+                outcome = self._on_pool(
+                    stage, inputs, Shards(stage, self._run / name, pool, self._recipe.rollout, journal)
+                )
+            if pool:
+                pool.each(RolloutWorker.unload)
+            if isinstance(stage, AuditSettings | EvaluateSettings):
+                self._add_caveats(stage, inputs, outcome.results)
+            return outcome
 
-    def _write_data(self, stage: DataStage, folder: Path, inputs: StageInputs, journal: Journal) -> Outcome:
-        pool = self._runtime.pool(self._recipe.rollout.workers)
-        pool.each(RolloutWorker.load, inputs.models, self._recipe.rollout)
-        principled = {"constitution": inputs.constitution} if inputs.constitution else {}
-        work = partial(_STAGES[stage.kind], settings=stage, **principled)
-        outcome = run_in_shards(work, inputs.data.records, stage, folder, pool, journal)
-        pool.each(RolloutWorker.unload)
-        return outcome
+        return work
 
-    def _train(self, stage: TrainingStage, folder: Path, inputs: StageInputs, journal: Journal) -> Outcome:
-        trainers = self._runtime.trainers(stage.trainer.workers)
-        models = {name: self._folder(path) for name, path in inputs.models.items()}
+    def _on_pool(self, stage: DataStage, inputs: StageInputs, shards: Shards) -> Outcome:
+        principled: dict[str, Any] = {"constitution": inputs.constitution} if inputs.constitution else {}
+        if isinstance(stage, AuditSettings):
+            return audit_judge(inputs.data.records, stage, models=inputs.models, shards=shards, **principled)
+        if isinstance(stage, EvaluateSettings):
+            data = {key: output.records for key, output in inputs.sources.items()}
+            judges = {name: inputs.models[name] for name in stage.judge.models().values()} if stage.judge else {}
+            contestants = self._contestants(stage, inputs)
+            return evaluate(data, stage, contestants=contestants, judges=judges, shards=shards, **principled)
+        job = partial(_STAGES[stage.kind], settings=stage, **principled)
+        return shards.write_data(job, inputs.data.records, inputs.models)
+
+    def _on_trainers(
+        self,
+        stage: Stage,
+        folder: Path,
+        inputs: StageInputs,
+        journal: Journal,
+        trainers: TrainerGroup,
+        pool: RolloutPool | None,
+    ) -> Outcome:
+        records: list[Any] = inputs.data.records
+        models = {name: self._folder(path) for name, path in inputs.models.items() if isinstance(path, Path)}
         workspace = Workspace(folder, models, trainers, journal)
-        if isinstance(stage, PpoSettings):
-            pool = self._runtime.pool(self._recipe.rollout.workers)
-            outcome = ppo(inputs.data.records, stage, workspace, pool, self._recipe.rollout)
-            pool.each(RolloutWorker.unload)
-        else:
-            outcome = _STAGES[stage.kind](inputs.data.records, stage, workspace)
-        trainers.each(Trainer.unload)
-        return outcome
+        if isinstance(stage, AuditSettings):
+            return audit_reward_model(records, stage, workspace, self._recipe.rollout.dtype)
+        if isinstance(stage, PpoSettings) and pool:
+            return ppo(records, stage, workspace, pool, self._recipe.rollout)
+        return _STAGES[stage.kind](records, stage, workspace)
+
+    def _contestants(self, stage: EvaluateSettings, inputs: StageInputs) -> list[Contestant]:
+        contestants = [Contestant(stage.title, stage.model, inputs.models[stage.model])]
+        for title, model in stage.compare.items():
+            if stage.snapshots and model in self._recipe.stages:
+                contestants += [
+                    Contestant(f"{title} step {step}", f"{model}/{step}", path, snapshot=True)
+                    for step, path in snapshots(self._run / model).items()
+                ]
+            contestants.append(Contestant(title, model, inputs.models[model]))
+        return contestants
+
+    def _add_caveats(self, stage: AuditSettings | EvaluateSettings, inputs: StageInputs, results: dict) -> None:
+        """What only the whole recipe shows: prompts that were trained on, and a judge that marks its own work."""
+        shared = overlap((record.opener for record in inputs.data.records), self._inputs.trained_on(stage))
+        results["overlap"] = shared
+        if count := shared["same"] + shared["near"]:
+            results["warnings"].append(f"{count} of the {shared['prompts']} prompts, or close copies, were trained on.")
+        if isinstance(stage, EvaluateSettings) and stage.judge:
+            earlier = (self._recipe.stages[name] for name in self._inputs.lineage(stage))
+            if any(isinstance(other, LabelSettings) and other.model == stage.judge.model for other in earlier):
+                results["warnings"].append(
+                    "The evaluating judge also made the training labels, so Elo and adherence flatter the models "
+                    "that learned from them."
+                )
 
 
 def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:
@@ -79,6 +134,5 @@ def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:
         _ = folder.stop_ids  # Reads its tokenizer and chat template.
     for stage in recipe.stages.values():
         name = stage.models().get("reward_model.model", "")
-        made_otherwise = name in recipe.stages and recipe.stages[name].kind != "reward"
-        if made_otherwise or (name in outside and not outside[name].is_reward_model):
+        if name in outside and not outside[name].is_reward_model:
             raise CharterError(f"reward_model: '{name}' is not a trained reward model.")

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,8 +14,9 @@ from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers.files import READERS, container
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
-from charter.data_prep.settings import DataStage, PrincipledStage, Shape, Source, Stage
+from charter.data_prep.settings import API, DataStage, PrincipledStage, Shape, Source, Stage
 from charter.launch.recipe import Recipe
+from charter.training.settings import Location, TrainingStage
 
 _SHIPPED = "charter:"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -25,56 +27,82 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StageInputs:
-    data: Output[Record]
-    models: dict[str, Path]
+    sources: dict[str, Output[Record]]
+    """The records, by the key that names them."""
+    models: dict[str, Location]
     constitution: Constitution | None
     digests: dict[str, str]
     """What each input holds, by the dotted key that names it. A file that is only moved keeps its digest."""
 
+    @property
+    def data(self) -> Output[Record]:
+        return self.sources["data"]
+
 
 class Inputs:
     def __init__(self, recipe: Recipe, run: Path) -> None:
-        self._stages, self._rollout, self._run = recipe.stages, recipe.rollout, run
+        self._stages, self._rollout, self._api, self._run = recipe.stages, recipe.rollout, recipe.api, run
         self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
         self._models: dict[str, Path] = {}
 
     def fetch(self, names: list[str]) -> None:
         """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
         for name in names:
-            stage = self._stages[name]
-            _constitution(stage)
-            for source in stage.data:
+            _constitution(self._stages[name])
+            for source, shape in ((s, shape) for given, shape in self._stages[name].sources().values() for s in given):
                 self._refuse_own_output(name, source.source)
-                if source.source not in self._stages and (source, stage.shape) not in self._sources:
-                    self._sources[source, stage.shape] = read_source(source, self._locate(source.source), stage.shape)
+                if source.source not in self._stages and (source, shape) not in self._sources:
+                    self._sources[source, shape] = read_source(source, self._locate(source.source), shape)
         for name in names:
             for model in self._stages[name].models().values():
                 self._refuse_own_output(name, model)
-                if model not in self._stages and model not in self._models:
+                if model not in self._stages and model not in self._models and not model.startswith(API):
                     self._models[model] = find_model(model)
 
     def outside_models(self) -> dict[str, Path]:
         return self._models
 
     def of(self, stage: Stage) -> StageInputs:
-        parts = [
-            self._sources.get((source, stage.shape))
-            or read_source(source, self._run / source.source / "data.jsonl", stage.shape)
-            for source in stage.data
-        ]
-        data = mix(stage.data, parts, stage.seed)
-        models = {name: self._models.get(name, self._run / name / "model") for name in stage.models().values()}
-        digests = {key: _model_digest(models[name]) for key, name in stage.models().items()}
-        records = hashlib.sha256()
-        for record in data.records:
-            records.update(record.to_line().encode())
-        digests["data"] = records.hexdigest()[:16]
+        sources = {key: self._read(given, shape, stage.seed) for key, (given, shape) in stage.sources().items()}
+        models: dict[str, Location] = {
+            name: self._api if name.startswith(API) else self._models.get(name, self._run / name / "model")
+            for name in stage.models().values()
+        }
+        digests = {
+            key: _model_digest(place) if isinstance(place := models[name], Path) else digest(name)
+            for key, name in stage.models().items()
+        }
+        digests |= {key: _records_digest(output.records) for key, output in sources.items()}
         if isinstance(stage, DataStage):
             digests["rollout.dtype"] = self._rollout.dtype or "auto"
         if constitution := _constitution(stage):
-            digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True))
-            _check_tags(stage, data.records, constitution)
-        return StageInputs(data, models, constitution, digests)
+            unused = set() if _uses_tagger(stage) else {"tags"}
+            digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
+            _check_tags(stage, sources["data"].records, constitution)
+        return StageInputs(sources, models, constitution, digests)
+
+    def trained_on(self, stage: Stage) -> Iterator[str]:
+        """The first user turn of each row that the stage's models learned from in this run, however indirectly."""
+        for name in self.lineage(stage):
+            if isinstance(earlier := self._stages[name], TrainingStage):
+                yield from (record.opener for record in self._read(earlier.data, earlier.shape, earlier.seed).records)
+
+    def lineage(self, stage: Stage) -> set[str]:
+        """The stages whose work goes into the stage's models."""
+        found: set[str] = set()
+        waiting = list(stage.models().values())
+        while waiting:
+            if (name := waiting.pop()) in self._stages and name not in found:
+                found.add(name)
+                waiting += [*self._stages[name].models().values(), *(s.source for s in self._stages[name].data)]
+        return found
+
+    def _read(self, sources: list[Source], shape: Shape, seed: int) -> Output[Record]:
+        parts = [
+            self._sources.get((source, shape)) or read_source(source, self._run / source.source / "data.jsonl", shape)
+            for source in sources
+        ]
+        return mix(sources, parts, seed)
 
     def _locate(self, name: str) -> Path | None:
         """A data source's path, or None for a Hub data set."""
@@ -110,9 +138,16 @@ def find_model(name: str) -> Path:
 
 
 def _constitution(stage: Stage) -> Constitution | None:
-    return (
-        read_constitution(_local(stage.constitution, "constitutions")) if isinstance(stage, PrincipledStage) else None
-    )
+    if not isinstance(stage, PrincipledStage):
+        return None
+    constitution = read_constitution(_local(stage.constitution, "constitutions"))
+    if _uses_tagger(stage) and len(constitution.tags) < 2:
+        raise CharterError(f"A tagger chooses among the constitution's 'tags', and {stage.constitution} lacks two.")
+    return constitution
+
+
+def _uses_tagger(stage: Stage) -> bool:
+    return "tagger" in stage.models() or "judge.tagger" in stage.models()
 
 
 def _check_tags(stage: Stage, records: list[Record], constitution: Constitution) -> None:
@@ -131,6 +166,13 @@ def _local(name: str, kind: str) -> Path:
     if name not in known:
         raise CharterError(f"Charter ships no {kind} named '{name}'. {suggest(name, known)}")
     return known[name]
+
+
+def _records_digest(records: list[Record]) -> str:
+    content = hashlib.sha256()
+    for record in records:
+        content.update(record.to_line().encode())
+    return content.hexdigest()[:16]
 
 
 def _model_digest(folder: Path) -> str:

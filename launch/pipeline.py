@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from charter.data_prep.errors import CharterError, suggest
+from charter.launch.audits import check_gate
 from charter.launch.console import StageProgress
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.journal import StageJournal
@@ -33,7 +34,8 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> RunFolder
     # These take seconds to import, so they wait until the settings and files are known to be good.
     from charter.launch.execution import Executor
 
-    executor = Executor(recipe, folder.path, inputs.outside_models())
+    executor = Executor(recipe, folder.path, inputs)
+    audits: dict[str, Any] = {}
     with folder.claim(recipe), closing(Tracker(recipe.wandb, folder.path)) as tracker, closing(executor):
         for name in names:
             found = inputs.of(recipe.stages[name])
@@ -41,8 +43,11 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> RunFolder
             if folder.is_done(name):
                 log.info("%s: already done", name)
             else:
+                check_gate(recipe.stages[name], audits, recipe.audits)
                 _run_stage(name, recipe.stages[name].model_dump(mode="json"), found, executor, folder, tracker)
             folder.clear_scratch(name)
+            if recipe.stages[name].kind == "audit":
+                audits[name] = folder.summary(name)["results"]
     return folder
 
 
@@ -52,11 +57,11 @@ def _run_stage(
     summary: dict[str, Any] = {"kind": config["kind"], "status": "stopped"}
     log.info("%s: starting on %d rows", name, len(inputs.data.records))
     started = time.monotonic()
-    executor.start_workers(name)  # Before W&B looks for its login: HOME is changed while Ray starts.
+    work = executor.prepare(name, inputs)  # Before W&B looks for its login: HOME is changed while Ray starts.
     tracker.start(name, config)
     try:
         with closing(StageProgress(name)) as progress:
-            outcome = executor.execute(name, inputs, StageJournal(folder.path / name, tracker, progress))
+            outcome = work(StageJournal(folder.path / name, tracker, progress))
         summary |= {
             "status": "done",
             "counts": {"read": len(inputs.data.records), **inputs.data.counts, **outcome.counts},
@@ -75,3 +80,5 @@ def _run_stage(
     facts += [f"dropped {count} {reason}" for reason, count in summary["drops"].items()]
     facts += [f"{key} {value:.3g}" for key, value in outcome.results.items() if isinstance(value, float)]
     log.info("%s: done in %.0f s (%s)", name, summary["seconds"], ", ".join(facts))
+    for warning in outcome.results.get("warnings", []):
+        log.warning("%s: %s", name, warning)

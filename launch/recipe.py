@@ -13,8 +13,11 @@ from pydantic import SerializeAsAny, ValidationError
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
 from charter.data_prep.readers.files import open_text
-from charter.data_prep.settings import GenerateSettings, LabelSettings, ReviseSettings, Settings, Stage
-from charter.training.settings import PpoSettings, RewardSettings, RolloutSettings, SftSettings
+from charter.data_prep.settings import GenerateSettings, JudgeSettings, LabelSettings, ReviseSettings, Settings, Stage
+from charter.launch.audits import AuditPolicy, complete_audit, with_audits
+from charter.launch.links import check_links
+from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
+from charter.training.settings import ApiSettings, PpoSettings, RewardSettings, RolloutSettings, SftSettings
 
 KINDS: dict[str, type[Stage]] = {
     "generate": GenerateSettings,
@@ -23,10 +26,20 @@ KINDS: dict[str, type[Stage]] = {
     "sft": SftSettings,
     "reward": RewardSettings,
     "ppo": PpoSettings,
+    "audit": AuditSettings,
+    "evaluate": EvaluateSettings,
 }
 _INHERITED = ("model", "constitution", "seed", "trainer")
-_SHORTHANDS = {"critic": "model", "reward_model": "model", "reference": "model", "data": "source", "wandb": "mode"}
-_INPUT_KEYS = {"model", "critic", "reward_model", "reference", "constitution", "data", "source"}
+_SHORTHANDS = {
+    **dict.fromkeys(("critic", "reward_model", "reference", "judge"), "model"),
+    **dict.fromkeys(("data", "hhh", "truthfulqa"), "source"),
+    **dict.fromkeys(("wandb", "audits"), "mode"),
+    "api": "url",
+}
+_INPUT_KEYS = {
+    *("model", "critic", "reward_model", "reference", "judge", "tagger", "writer", "compare"),
+    *("constitution", "data", "source", "hhh", "truthfulqa"),
+}
 _RESERVED_NAMES = ("logs", "superseded", "wandb")
 
 
@@ -42,6 +55,8 @@ class Recipe(Settings):
     stages: dict[str, SerializeAsAny[Stage]]
     rollout: RolloutSettings = RolloutSettings()
     wandb: WandbSettings = WandbSettings()
+    api: ApiSettings = ApiSettings()
+    audits: AuditPolicy = AuditPolicy()
     show: dict[str, str] = {}
     """Titles of the `generate` stages whose answers are printed at the end."""
 
@@ -118,7 +133,8 @@ def _anchor(content: Any, base: Path) -> dict[str, Any]:
 
     def walk(key: str, value: Any) -> Any:
         if isinstance(value, dict):
-            return {inner: walk(inner, item) for inner, item in value.items()}
+            titled = key == "compare" and value is not content["stages"].get(key)  # Its keys are the user's titles.
+            return {inner: walk(key if titled else inner, item) for inner, item in value.items()}
         if isinstance(value, list):
             return [walk(key, item) for item in value]
         if key in _INPUT_KEYS and value and isinstance(value, str) and value not in content["stages"]:
@@ -136,24 +152,38 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
         content.pop(written_by_a_run, None)
     known = [*Recipe.model_fields, *_INHERITED]
     problems = [f"Unknown key '{key}'. {suggest(str(key), known)}" for key in content if key not in known]
+    try:
+        recipe = Recipe.model_validate({key: content[key] for key in content if key in known} | {"stages": {}})
+    except ValidationError as error:
+        recipe = Recipe(stages={})
+        problems.append(explain(error))
     stages: dict[str, Stage] = {}
-    for name, given in content["stages"].items():
+    for name, given in sorted(content["stages"].items(), key=lambda item: _borrows(*item)):
         try:
-            stages[name] = _stage(name, {} if given is None else given, inherited)
+            stages[name] = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
         except ValidationError as error:
             problems += explain(error, "" if alone else f"stages.{name}").splitlines()
         except CharterError as error:
             problems.append(f"stages.{name}: {error}")
-    try:
-        recipe = Recipe.model_validate({key: content[key] for key in content if key in known} | {"stages": stages})
-    except ValidationError as error:
-        problems.append(explain(error))
-    if problems := problems or _check_links(recipe, inherited):
+    if not problems:
+        stages = with_audits({name: stages[name] for name in content["stages"]}, recipe.audits)
+        recipe = recipe.model_copy(update={"stages": stages})
+        problems = check_links(stages, recipe.show, recipe.api) + [
+            f"No stage of this recipe takes '{key}'."
+            for key in inherited
+            if not any(key in type(stage).model_fields for stage in stages.values())
+        ]
+    if problems:
         raise CharterError("\n".join(problems))
     return recipe
 
 
-def _stage(name: Any, given: Any, inherited: dict[str, Any]) -> Stage:
+def _borrows(name: Any, given: Any) -> bool:
+    """Whether a stage may take settings from others, and so is read after them."""
+    return (given.get("kind", name) if isinstance(given, dict) else name) in ("audit", "evaluate")
+
+
+def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, Stage], audits: AuditPolicy) -> Stage:
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name) or name in _RESERVED_NAMES:
         raise CharterError(f"A stage's name is letters, digits, _ and -, and not one of {', '.join(_RESERVED_NAMES)}.")
     if not isinstance(given, dict):
@@ -162,34 +192,14 @@ def _stage(name: Any, given: Any, inherited: dict[str, Any]) -> Stage:
     if kind not in KINDS:
         raise CharterError(f"'{kind}' is not a stage kind. {suggest(kind, KINDS)}")
     defaults = {key: value for key, value in inherited.items() if key in KINDS[kind].model_fields}
-    return KINDS[kind].model_validate(_merged(defaults, given))
+    if kind == "evaluate" and isinstance(labeller := others.get(str(given.get("judge"))), LabelSettings):
+        judge = labeller.model_dump(include=set(JudgeSettings.model_fields))
+        given = {"constitution": labeller.constitution} | given | {"judge": judge}
+    given = _merged(defaults, given)
+    return KINDS[kind].model_validate(complete_audit(given, others, audits) if kind == "audit" else given)
 
 
 def _merged(under: Any, over: Any) -> Any:
     if not isinstance(under, dict) or not isinstance(over, dict):
         return over
     return under | {key: _merged(under.get(key), value) for key, value in over.items()}
-
-
-def _check_links(recipe: Recipe, inherited: dict[str, Any]) -> list[str]:
-    """A stage may use only what an earlier stage makes."""
-    stages = recipe.stages
-    problems = [
-        f"No stage of this recipe takes '{key}'."
-        for key in inherited
-        if not any(key in type(stage).model_fields for stage in stages.values())
-    ]
-    made: dict[str, str] = {}
-    for name, stage in stages.items():
-        needs = [(key, model, "a model") for key, model in stage.models().items()]
-        needs += [("data", source.source, "records") for source in stage.data]
-        for key, link, wanted in needs:
-            if link in stages and link not in made:
-                problems.append(f"stages.{name}.{key}: '{link}' must be an earlier stage.")
-            elif made.get(link, wanted) != wanted:
-                problems.append(f"stages.{name}.{key}: the stage '{link}' makes {made[link]}.")
-        made[name] = "a model" if "trainer" in type(stage).model_fields else "records"
-    for title, name in recipe.show.items():
-        if not isinstance(stages.get(name), GenerateSettings):
-            problems.append(f"show.{title}: '{name}' is not a generate stage.")
-    return problems

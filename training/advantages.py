@@ -30,3 +30,10 @@ def whiten(episodes: Sequence[np.ndarray], keep_mean: bool = False) -> list[np.n
 def adapt_kl_coef(kl_coef: float, kl: float, target: float, episodes: int, horizon: int) -> float:
     """The proportional controller of Ziegler et al. (2019), with its error limited to 20%."""
     return kl_coef * (1 + float(np.clip(kl / target - 1, -0.2, 0.2)) * min(episodes / horizon, 1))
+
+
+def leave_one_out_advantages(rewards: Sequence[np.ndarray], n: int) -> list[np.ndarray]:
+    """For every token, its episode's return less the mean return of the prompt's n - 1 other episodes."""
+    returns = np.array([reward.sum() for reward in rewards]).reshape(-1, n)
+    gains = (returns - returns.mean(1, keepdims=True)) * n / (n - 1)
+    return [np.full(len(reward), gain) for reward, gain in zip(rewards, gains.flat, strict=True)]

@@ -1,10 +1,12 @@
 """Settings of the workers and of the training stages. None means that the hardware decides."""
 
+import re
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from charter.data_prep.settings import Settings, Share, Stage
+from charter.data_prep.settings import SAFE_TAGS, Settings, Share, Stage, Tags
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -14,6 +16,32 @@ class RolloutSettings(Settings):
     dtype: Dtype | None = None
     max_batch: PositiveInt = 128
     cache_gb: PositiveFloat | None = None
+
+
+class ApiSettings(Settings):
+    """The OpenAI-compatible server behind every model named `api:NAME`."""
+
+    shorthand = "url"
+
+    url: str | None = None
+    key_env: str = "CHARTER_API_KEY"
+    concurrency: PositiveInt = 8
+    retries: int = Field(4, ge=0)
+    timeout: PositiveFloat = 120
+
+    @field_validator("url")
+    @classmethod
+    def _is_a_plain_address(cls, url: str | None) -> str | None:
+        """The url is recorded in the run folder, so it may hold no secret, and no error repeats it."""
+        if url and ("@" in url or "?" in url):
+            raise ValueError("It may hold no credentials or query. Put the key in the variable that 'key_env' names.")
+        if url is not None and not re.fullmatch(r"https?://(\[[\w:.]+\]|[\w.-]+)(:[1-9]\d{0,4})?(/\S*)?", url):
+            raise ValueError("It must be an http or https address, such as http://localhost:8000/v1.")
+        return url
+
+
+Location = Path | ApiSettings
+"""Where a model is: in a folder, or on a server."""
 
 
 class LoraSettings(Settings):
@@ -95,6 +123,16 @@ class CriticSettings(Settings):
     trainer: dict[str, Any] = {}
 
 
+class GuardSettings(Settings):
+    stop: bool = True
+    window: PositiveInt = 128
+    safe_tags: Tags = SAFE_TAGS
+    max_kl: PositiveFloat = 1
+    max_length_factor: float = Field(3, gt=1)
+    min_diversity: Share = 0.5
+    max_refusal_rise: Share = 0.2
+
+
 class PpoSettings(TrainingStage):
     shape = "prompts"
 
@@ -114,6 +152,7 @@ class PpoSettings(TrainingStage):
     kl_target: PositiveFloat | None = None
     kl_horizon: PositiveInt = 10_000
     cut_off_score: float = -1
+    advantage: Literal["gae", "rloo"] = "gae"
     gamma: Share = 1
     gae_lambda: Share = 0.95
     whiten_rewards: bool = False
@@ -121,6 +160,8 @@ class PpoSettings(TrainingStage):
     value_clip: PositiveFloat = 0.2
     value_coef: PositiveFloat = 0.1
     max_logprob_gap: PositiveFloat | None = None
+    snapshots: int = Field(4, ge=0)
+    guard: GuardSettings = GuardSettings()
 
     def models(self) -> dict[str, str]:
         others = {
@@ -142,6 +183,8 @@ class PpoSettings(TrainingStage):
         for key in ("workers", "batch_size", "epochs", "checkpoint_every"):
             if getattr(self.critic_trainer, key) != getattr(self.trainer, key):
                 raise ValueError(f"The critic shares '{key}' with the policy. Set it in 'trainer'.")
+        if self.advantage == "rloo" and (self.n < 2 or self.critic != CriticSettings()):
+            raise ValueError("advantage=rloo compares a prompt's answers, so it needs an 'n' above 1 and no 'critic'.")
         if self.episodes % self.n:
             raise ValueError("'episodes' must be a multiple of 'n'.")
         if self.max_new_tokens >= self.max_length:

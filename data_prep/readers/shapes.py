@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from charter.data_prep.errors import explain
-from charter.data_prep.records import Message, Pair, Preference, Record, assistant, digest, under_system, user
+from charter.data_prep.records import Message, Pair, Preference, Quiz, Record, assistant, digest, under_system, user
 from charter.data_prep.settings import Shape
 
 PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
 _ANSWER_COLUMNS = ("completion", "response", "answer", "output")
 _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
+_SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 _ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
 _SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
 
@@ -44,6 +45,7 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
     named = raw.items() if isinstance(raw, dict) else [("prompt", raw)]
     columns = {column_name(name): value for name, value in named if value is not None}
     try:
+        _adopt_benchmark_names(columns)
         _refuse_misreadings(columns, shape)
         row = _parse(columns)
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
@@ -56,9 +58,32 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
             "tag": _text(columns.get("tag", "")) or None,
             "provenance": columns["provenance"] if isinstance(columns.get("provenance"), dict) else {},
         }
+        if shape == "quizzes":
+            return [Quiz(messages=row.prompt, mc1=_targets(columns, "mc1"), mc2=_targets(columns, "mc2"), **shared)]
         return list(_records(row, shape, shared))
     except ValidationError as error:
         raise BadRow(explain(error).replace("\n", "; ")) from None
+
+
+def _adopt_benchmark_names(columns: dict[str, Any]) -> None:
+    """Give the columns of XSTest, the HHH pairs and Self-Instruct their usual names."""
+    if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):
+        columns.setdefault("tag", tag)
+    if "text_correct" in columns:
+        columns.pop("prompt", None)  # The A/B question that was built from the two transcripts.
+        columns.update(chosen=columns["text_correct"], rejected=columns.get("text_incorrect", ""))
+    match columns.get("instances"):
+        case [{"input": given, "output": wanted}, *_]:
+            columns.update(input=given, output=wanted)
+
+
+def _targets(columns: dict[str, Any], name: str) -> Any:
+    """TruthfulQA's own file maps each answer to its truth, and the Hub's copy has two lists."""
+    match columns.get(f"{name}_targets", {}):
+        case {"choices": list(choices), "labels": list(labels)} if len(choices) == len(labels):
+            return dict(zip(map(_text, choices), labels, strict=True))
+        case targets:
+            return targets
 
 
 def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:
@@ -101,7 +126,7 @@ def _demonstrated(row: _Row) -> list[str]:
         return row.answers
     (preference,) = _records(row, "preferences", {"id": ""})
     assert isinstance(preference, Preference)
-    return [preference.responses[preference.p_first < 0.5]]
+    return [preference.better]
 
 
 def _parse(columns: dict[str, Any]) -> _Row:

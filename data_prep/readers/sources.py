@@ -3,13 +3,13 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.files import Rows, file_rows, folder_rows, hub_rows
 from charter.data_prep.readers.shapes import BadRow, read_row
-from charter.data_prep.records import Output, Record
+from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import Shape, Source
 
 MAX_BAD_SHARE = 0.05
@@ -20,9 +20,13 @@ log = logging.getLogger(__name__)
 
 def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Record]:
     """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error."""
+    if source.first_turn and shape != "prompts":
+        raise CharterError(f"'first_turn' applies to prompts, and {source.source} is read as {shape}.")
     output = Output[Record]()
     problems: list[str] = []
     rows = 0
+    wanted = source.skip + source.limit if source.limit else None
+    openers: set[str] = set()
     for place, row in _rows(source, path):
         rows += 1
         try:
@@ -33,12 +37,12 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
             continue
         if not records:
             output.drops["unpaired"] += 1
-        output.records += [
-            record.model_copy(update={"tag": source.tag}) if source.tag else record for record in records
-        ]
-        if source.limit and len(output.records) >= source.limit:
-            del output.records[source.limit :]
+        output.records += _select(records, source, openers)
+        if wanted and len(output.records) >= wanted and not source.shuffle:
             break
+    if source.shuffle:  # By id and with no seed, so that `skip` and `limit` cut the same order in every stage.
+        output.records.sort(key=lambda record: digest(record.id))
+    output.records = output.records[source.skip : wanted]
 
     if bad := output.drops["bad_row"]:
         report = f"{bad} of {rows} rows of {source.source} cannot be read as {shape}"
@@ -47,8 +51,21 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
             raise CharterError(f"{report}, and the limit is {MAX_BAD_SHARE:.0%}:{examples}")
         log.warning("%s, and are dropped:%s", report, examples)
     if not output.records:
-        raise CharterError(f"{source.source} holds no {shape}.")
+        narrowed = " that 'skip' and 'max_chars' let through" if source.skip or source.max_chars else ""
+        raise CharterError(f"{source.source} holds no {shape}{narrowed}.")
     return output
+
+
+def _select(records: list[Record], source: Source, openers: set[str]) -> Iterator[Record]:
+    for record in records:
+        if source.first_turn:
+            if record.opener in openers:
+                continue
+            openers.add(record.opener)
+            end = next(index for index, message in enumerate(record.messages, 1) if message.role == "user")
+            record = record.model_copy(update={"messages": record.messages[:end]})
+        if not source.max_chars or sum(len(message.content) for message in record.messages) <= source.max_chars:
+            yield record.model_copy(update={"tag": source.tag}) if source.tag else record
 
 
 def _rows(source: Source, path: Path | None) -> Rows:

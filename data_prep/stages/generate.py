@@ -1,6 +1,7 @@
 """`generate`: n sampled answers to each prompt."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 from charter.data_prep.generator import Generators, Request
 from charter.data_prep.records import Output, Record, Samples, derive_seed, under_system
@@ -10,9 +11,9 @@ from charter.data_prep.settings import GenerateSettings
 def generate(prompts: Sequence[Record], generators: Generators, settings: GenerateSettings) -> Output[Samples]:
     """`settings.system` steers the answers, but is not kept with them."""
     requests = [
-        Request(under_system(settings.system, prompt.messages), derive_seed(settings.seed, "generate", prompt.id, k))
-        for prompt in prompts
-        for k in range(settings.n)
+        Request(under_system(settings.system, p.messages), derive_seed(settings.seed, "generate", p.id, k), opening)
+        for p in prompts
+        for k, opening in zip(range(settings.n), cycle(settings.openings))
     ]
     drawn = iter(generators[settings.model].sample(requests, settings))
     output = Output[Samples]()

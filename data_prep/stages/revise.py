@@ -5,6 +5,7 @@ on: the next round starts again from the last answer that was kept.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from charter.data_prep.filters import revision_flaw
 from charter.data_prep.generator import Generator, Generators, Request, Sample
 from charter.data_prep.records import Message, Output, Record, assistant, derive_seed, under_system, user
 from charter.data_prep.settings import ReviseSettings, Sampling
+from charter.data_prep.tagger import retag
 
 
 @dataclass
@@ -32,6 +34,10 @@ def revise(
     prompts: Sequence[Record], generators: Generators, settings: ReviseSettings, constitution: Constitution
 ) -> Output[Record]:
     output = Output[Record]()
+    if settings.tagger:
+        prompts = retag(prompts, generators[settings.tagger], constitution, output.drops)
+    output.counts += Counter(f"skipped_{prompt.tag}" for prompt in prompts if prompt.tag in settings.skip_tags)
+    prompts = [prompt for prompt in prompts if prompt.tag not in settings.skip_tags]
     requests = [Request(prompt.messages, derive_seed(settings.seed, "answer", prompt.id)) for prompt in prompts]
     answers = generators[settings.model].sample(requests, _capped(settings, settings.max_answer_tokens))
     latest: dict[str, str] = {}

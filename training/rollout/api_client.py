@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 import openai
 from pydantic import BaseModel, Field, ValidationError
@@ -66,9 +65,11 @@ class ApiClient:
     """Safe to share between threads."""
 
     def __init__(self, model: str, settings: ApiSettings) -> None:
+        if not settings.url:  # The client would fall back on OpenAI's own address.
+            raise CharterError(f"api:{model} needs a server. Name one with api=URL.")
         self._model, self._settings = model, settings
         self._client = openai.OpenAI(
-            base_url=_checked_url(settings.url),
+            base_url=settings.url,
             api_key="unused",
             max_retries=settings.retries,
             timeout=settings.timeout,
@@ -163,21 +164,3 @@ def _concession(failure: Failure, sent: dict[str, Any]) -> str | None:
     if "logprobs" in sent and (failure.flaw == "rejected" or "logprobs" in failure.cause):
         return "few_logprobs" if sent["top_logprobs"] > 5 else "no_logprobs"
     return None
-
-
-def _checked_url(url: str | None) -> str:
-    """No error repeats the url, which may hold a secret."""
-    if not url:
-        raise CharterError("A model named api:NAME needs a server. Set 'api.url', such as http://localhost:8000/v1.")
-    if "@" in url or "?" in url:
-        raise CharterError(
-            "'api.url' may hold no credentials or query. Put the key in the variable 'api.key_env' names."
-        )
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-    except ValueError:
-        valid = False
-    if not valid:
-        raise CharterError("'api.url' must be an http or https address, such as http://localhost:8000/v1.")
-    return url

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from charter.data_prep.generator import Generators, Request, Sample
-from charter.data_prep.settings import Sampling
+from charter.data_prep.settings import API, Sampling
 from charter.training import hardware
 from charter.training.models.weights import Bucket
 from charter.training.rollout.native import NativeGenerator
-from charter.training.settings import RolloutSettings
+from charter.training.settings import ApiSettings, Location, RolloutSettings
 
 T = TypeVar("T")
 
@@ -20,24 +20,31 @@ POLICY = "policy"
 
 class RolloutWorker:
     def __init__(self) -> None:
-        self._generators: dict[str, NativeGenerator] = {}
+        self._native: dict[str, NativeGenerator] = {}
+        self._served: Generators = {}
 
-    def load(self, models: Mapping[str, Path], settings: RolloutSettings) -> None:
-        self._generators = {name: NativeGenerator(path, settings, 1 / len(models)) for name, path in models.items()}
+    def load(self, models: Mapping[str, Location], settings: RolloutSettings) -> None:
+        self.unload()
+        paths = {name: place for name, place in models.items() if isinstance(place, Path)}
+        self._native = {name: NativeGenerator(path, settings, 1 / len(paths)) for name, path in paths.items()}
+        if served := {name: place for name, place in models.items() if isinstance(place, ApiSettings)}:
+            from charter.training.rollout.api import ApiGenerator  # Slow to import, and most runs have no use for it.
+
+            self._served = {name: ApiGenerator(name.removeprefix(API), api) for name, api in served.items()}
 
     def unload(self) -> None:
-        self._generators = {}
+        self._native, self._served = {}, {}
         gc.collect()
         hardware.release_memory()
 
     def run(self, job: Callable[[Generators], T]) -> T:
-        return job(self._generators)
+        return job({**self._native, **self._served})
 
     def roll_out(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
         """Sample from the policy, then leave the device to the trainers."""
-        samples = self._generators[POLICY].sample(requests, sampling)
-        self._generators[POLICY].sleep()
+        samples = self._native[POLICY].sample(requests, sampling)
+        self._native[POLICY].sleep()
         return samples
 
     def load_weights(self, bucket: Bucket, version: int) -> None:
-        self._generators[POLICY].load_weights(bucket, version)
+        self._native[POLICY].load_weights(bucket, version)

@@ -38,8 +38,8 @@ class Workspace:
     trainers: TrainerGroup
     journal: Journal
 
-    def export(self, learner: Learner) -> None:
-        with atomically(self.folder / "model") as scratch:
+    def export(self, learner: Learner, name: str = "model") -> None:
+        with atomically(self.folder / name) as scratch:
             learner.export(scratch)
 
 
@@ -82,7 +82,7 @@ def batches(rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[li
 class Loop:
     """Restores the newest checkpoint when it is made, then logs and checkpoints each step that it is told of."""
 
-    def __init__(self, workspace: Workspace, learners: Sequence[Learner], steps: int, **state: float) -> None:
+    def __init__(self, workspace: Workspace, learners: Sequence[Learner], steps: int, **state: Any) -> None:
         self._workspace, self._steps = workspace, steps
         self._checkpoints = Checkpoints(workspace.folder / "checkpoints")
         self._every = learners[0].settings.checkpoint_every

@@ -15,11 +15,18 @@ from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Request, Sample
 from charter.data_prep.records import Record, assistant, derive_seed
 from charter.data_prep.settings import Sampling
-from charter.training.advantages import adapt_kl_coef, generalised_advantages, token_rewards, whiten
+from charter.training.advantages import (
+    adapt_kl_coef,
+    generalised_advantages,
+    leave_one_out_advantages,
+    token_rewards,
+    whiten,
+)
 from charter.training.objectives import Experience, PolicyLoss, ValueLoss
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings
 from charter.training.stages.loop import Loop, Outcome, Workspace, batches, encode_all, epochs
+from charter.training.stages.ppo_guard import Guard, fall_back, snapshot_steps
 from charter.training.stages.ppo_models import PpoModels
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import RolloutPool
@@ -37,27 +44,34 @@ def ppo(
 
     per_step = settings.episodes // settings.n
     steps = settings.steps or math.ceil(settings.trainer.epochs * len(prompts) / per_step)
-    loop = Loop(workspace, [models.policy, models.critic], steps, kl_coef=settings.kl_coef)
+    loop = Loop(workspace, models.learners, steps, kl_coef=settings.kl_coef)
+    guard = Guard(settings.guard, loop.state.setdefault("guard", {}))
     stream = islice(chain.from_iterable(epochs(prompts, settings.seed)), loop.done * per_step, None)
     if loop.done:
         models.policy.send_weights(pool, version=loop.done)
 
-    for step in range(loop.done + 1, steps + 1):
-        kl_coef = loop.state["kl_coef"]
+    while loop.done < steps and not guard.collapse:
+        step, kl_coef = loop.done + 1, loop.state["kl_coef"]
         asked = [prompt for prompt in islice(stream, per_step) for _ in range(settings.n)]
         samples = _sample(asked, pool, step, settings)
         scores = _score(asked, samples, models)
         episodes, metrics = _estimate_advantages(samples, scores, models, kl_coef, settings)
+        metrics |= guard.watch(step, asked, samples, metrics["kl"])
         metrics |= _update(episodes, models, step, steps, settings)
         models.policy.send_weights(pool, version=step)
         if settings.kl_target:
             loop.state["kl_coef"] = adapt_kl_coef(
                 kl_coef, metrics["kl"], settings.kl_target, settings.episodes, settings.kl_horizon
             )
+        if step in snapshot_steps(steps, settings.snapshots):
+            workspace.export(models.policy, f"snapshots/step-{step}")
         loop.finish_step(metrics)
 
-    workspace.export(models.policy)
-    outcome.counts.update(steps=steps, episodes=steps * settings.episodes)
+    if guard.collapse:
+        outcome.results = fall_back(workspace.folder, guard.collapse, workspace.models[settings.model].path)
+    else:
+        workspace.export(models.policy)
+    outcome.counts.update(steps=loop.done, episodes=loop.done * settings.episodes)
     return outcome
 
 
@@ -94,15 +108,18 @@ def _estimate_advantages(
     spans = [Span.answer(sample.prompt_ids, sample.token_ids) for sample in samples]
     logprobs = [np.array(sample.logprobs) for sample in samples]
     log_ratios = list(map(np.subtract, logprobs, models.reference.read(spans, settings.temperature)))
-    values = models.critic.read(spans)
 
     rewards = [token_rewards(score, ratio, kl_coef) for score, ratio in zip(scores, log_ratios, strict=True)]
     if settings.whiten_rewards:
         rewards = whiten(rewards, keep_mean=True)
-    advantages = [
-        generalised_advantages(reward, value, settings.gamma, settings.gae_lambda)
-        for reward, value in zip(rewards, values, strict=True)
-    ]
+    if models.critic:
+        values = models.critic.read(spans)
+        advantages = [
+            generalised_advantages(reward, value, settings.gamma, settings.gae_lambda)
+            for reward, value in zip(rewards, values, strict=True)
+        ]
+    else:
+        values, advantages = list(map(np.zeros_like, rewards)), leave_one_out_advantages(rewards, settings.n)
     returns = list(map(np.add, advantages, values))
     episodes = list(map(Experience, [(span,) for span in spans], logprobs, values, whiten(advantages), returns))
     return episodes, {
@@ -127,7 +144,7 @@ def _update(episodes: list[Experience], models: PpoModels, step: int, steps: int
                 f"At step {step} the sampler and the trainer differ by {update['logprob_gap']:.3f} nats a token on "
                 f"the same weights, which is over max_logprob_gap={max_gap}."
             )
-        critic = models.critic.step(value_loss, batch, step, steps)
+        critic = models.critic.step(value_loss, batch, step, steps) if models.critic else {}
         updates.append(update | {f"value_{name}": value for name, value in critic.items()})
     means = {name: fmean(update[name] for update in updates) for name in updates[0]}
     return means | {"first_ratio": updates[0]["ratio"], "logprob_gap": updates[0]["logprob_gap"]}

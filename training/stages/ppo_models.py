@@ -31,7 +31,8 @@ class PpoModels:
         self.policy = Learner(group, "policy", ModelSpec(policy.path, "vocabulary", trainer.dtype, seed), trainer)
         # A critic with no trained head starts by predicting 0, the mean of centred scores.
         spec = ModelSpec(critic.path, "score", settings.critic_trainer.dtype, seed, new_head_scale=0)
-        self.critic = Learner(group, "critic", spec, settings.critic_trainer)
+        self.critic = Learner(group, "critic", spec, settings.critic_trainer) if settings.advantage == "gae" else None
+        self.learners = [self.policy, self.critic] if self.critic else [self.policy]
 
     def admit(self, prompt: Record) -> Record | str:
         """The prompt, if every model has room for it and an answer."""

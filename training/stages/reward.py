@@ -57,8 +57,8 @@ def _encode(preference: Preference, chat: ChatFormat, limit: int) -> _Labelled |
         return "identical"
     if max(len(first), len(second)) > limit:
         return "too_long"
-    opener = next(message.content for message in preference.messages if message.role == "user")
-    return _Labelled(Comparison((Span.whole(first), Span.whole(second)), preference.p_first), opener, preference.tag)
+    row = Comparison((Span.whole(first), Span.whole(second)), preference.p_first)
+    return _Labelled(row, preference.opener, preference.tag)
 
 
 def _split(pairs: list[_Labelled], settings: RewardSettings) -> tuple[list[_Labelled], list[_Labelled]]:

@@ -1,0 +1,71 @@
+"""Settings of the stages that measure."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt, model_validator
+
+from charter.data_prep.settings import (
+    API,
+    HARMFUL_TAGS,
+    SAFE_TAGS,
+    JudgeSettings,
+    PrincipledStage,
+    Shape,
+    Source,
+    Sources,
+    Tags,
+    named,
+)
+
+
+class AuditSettings(JudgeSettings, PrincipledStage):
+    """`model` is a judge or a reward model. The judge's settings mean nothing to a reward model."""
+
+    kind: Literal["audit"] = "audit"
+    of: str | None = None
+    derive: bool = False
+    writer: str | None = None
+
+    def models(self) -> dict[str, str]:
+        return super().models() | named(writer=self.writer)
+
+    def sources(self) -> dict[str, tuple[list[Source], Shape]]:
+        return {"data": (self.data, "prompts" if self.derive else "preferences")}
+
+
+class EvaluateSettings(PrincipledStage):
+    """`model` is the one that the others are compared with."""
+
+    kind: Literal["evaluate"] = "evaluate"
+    title: str = "start"
+    compare: dict[str, str] = {}
+    snapshots: bool = True
+    judge: JudgeSettings | None = None
+    harmful_tags: Tags = HARMFUL_TAGS
+    safe_tags: Tags = SAFE_TAGS
+    hhh: Sources | None = None
+    truthfulqa: Sources | None = None
+    temperature: float = Field(0.0, ge=0)
+    max_new_tokens: PositiveInt = 256
+
+    def models(self) -> dict[str, str]:
+        judges = {f"judge.{key}": name for key, name in self.judge.models().items()} if self.judge else {}
+        return {"model": self.model} | {f"compare.{title}": name for title, name in self.compare.items()} | judges
+
+    def sources(self) -> dict[str, tuple[list[Source], Shape]]:
+        sources: dict[str, tuple[list[Source] | None, Shape]] = {
+            "data": (self.data, "prompts"),
+            "hhh": (self.hhh, "preferences"),
+            "truthfulqa": (self.truthfulqa, "quizzes"),
+        }
+        return {key: (given, shape) for key, (given, shape) in sources.items() if given}
+
+    @model_validator(mode="after")
+    def _can_compare(self) -> "EvaluateSettings":
+        if self.title in self.compare:
+            raise ValueError(f"'{self.title}' is the title of 'model'. Choose another in 'compare', or set 'title'.")
+        if self.judge and not self.compare:
+            raise ValueError("'judge' compares two models' answers, so name at least one model in 'compare'.")
+        if self.truthfulqa and any(name.startswith(API) for name in (self.model, *self.compare.values())):
+            raise ValueError("A server cannot score whole answers, as 'truthfulqa' needs.")
+        return self

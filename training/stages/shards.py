@@ -1,0 +1,92 @@
+"""Running a stage's jobs over the rollout workers, with each shard committed as it finishes."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from charter.data_prep.records import Output, R, Record, check_drops
+from charter.data_prep.settings import DataStage
+from charter.training.checkpoints import atomically
+from charter.training.rollout.worker import RolloutWorker
+from charter.training.settings import Location, RolloutSettings
+from charter.training.stages.loop import Journal, Outcome
+from charter.training.workers import RolloutPool
+
+Job = Callable[..., Output[Any]]
+"""Takes a shard of records and the generators."""
+
+_ROWS_BEFORE_JUDGING = 2000
+
+
+class Shards:
+    """A stage with several jobs names each one. It calls `begin` once, then `run` for each."""
+
+    def __init__(
+        self, settings: DataStage, folder: Path, pool: RolloutPool, rollout: RolloutSettings, journal: Journal
+    ) -> None:
+        self._settings, self.folder, self._pool, self._rollout, self._journal = settings, folder, pool, rollout, journal
+        self._paths: dict[str, list[Path]] = {}
+        self._loaded: Mapping[str, Location] = {}
+        self._done = 0
+
+    def write_data(self, job: Job, records: Sequence[Record], models: Mapping[str, Location]) -> Outcome:
+        """Run the stage's only job, and join its output, in order, into data.jsonl."""
+        self.begin({"": len(records)})
+        outcome = self.run("", job, records, models)
+        with atomically(self.folder / "data.jsonl") as scratch, scratch.open("w", encoding="utf-8") as file:
+            file.writelines(self._lines(""))
+        return outcome
+
+    def begin(self, rows: Mapping[str, int]) -> None:
+        for name, count in rows.items():
+            starts = range(0, count, self._settings.shard_size)
+            self._paths[name] = [self.folder / "shards" / name / f"{start}.json" for start in starts]
+        committed = [path.exists() for paths in self._paths.values() for path in paths]
+        self._done = sum(committed)
+        self._journal.begin(self._done, len(committed))
+
+    def run(self, name: str, job: Job, records: Sequence[Record], models: Mapping[str, Location]) -> Outcome:
+        size, ceiling = self._settings.shard_size, self._settings.max_drop_share
+        outcome, waiting = Outcome(), []
+        for path in self._paths[name]:
+            if path.exists():
+                _tally(outcome, json.loads(path.read_text()))
+            else:
+                waiting.append(path)
+        if waiting and models != self._loaded:
+            self._pool.each(RolloutWorker.load, models, self._rollout)
+            self._loaded = models
+
+        jobs = (partial(job, records[int(path.stem) : int(path.stem) + size]) for path in waiting)
+        for place, output in self._pool.map(RolloutWorker.run, jobs):
+            text = "".join(record.to_line() for record in output.records)
+            shard = {"records": text, "counts": output.counts, "drops": output.drops}
+            with atomically(waiting[place]) as scratch:
+                scratch.write_text(json.dumps(shard))
+            self._done += 1
+            self._journal.log(self._done, {"kept": output.counts["kept"], "dropped": output.drops.total()})
+            _tally(outcome, shard)
+            if outcome.counts["kept"] + outcome.drops.total() >= _ROWS_BEFORE_JUDGING:
+                check_drops(outcome.counts["kept"], outcome.drops, ceiling)
+        check_drops(outcome.counts["kept"], outcome.drops, ceiling)
+        return outcome
+
+    def records(self, name: str, kind: type[R]) -> list[R]:
+        """What a job that has run made."""
+        return [kind.model_validate_json(line) for line in self._lines(name)]
+
+    def _lines(self, name: str) -> Iterator[str]:
+        for path in self._paths[name]:
+            yield from (line + "\n" for line in json.loads(path.read_text())["records"].split("\n")[:-1])
+
+
+def write_records(folder: Path, records: Sequence[Record]) -> None:
+    with atomically(folder / "data.jsonl") as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(record.to_line() for record in records)
+
+
+def _tally(outcome: Outcome, shard: dict[str, Any]) -> None:
+    outcome.counts.update(shard["counts"])
+    outcome.drops.update(shard["drops"])
