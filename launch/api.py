@@ -1,9 +1,10 @@
 """What `import charter` offers. Heavy libraries are imported on first use, so that the command line starts fast."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from charter.data_prep.errors import CharterError
 from charter.launch import privacy
 
 if TYPE_CHECKING:
@@ -21,6 +22,30 @@ def run(
 
     loaded = load_recipe(str(recipe), overrides)
     return run_recipe(loaded, Path(out or Path("runs", Path(recipe).stem)).expanduser(), until)
+
+
+def preview(recipe: str | Path, overrides: Sequence[str] = (), *, n: int = 8) -> Iterator[str]:
+    """Paragraphs that show a recipe's critiques, revisions and verdicts on `n` prompts. Nothing is trained."""
+    privacy.keep_quiet()
+    from charter.launch.recipe import load_recipe
+
+    if n < 1:
+        raise CharterError("'n' must be at least 1.")
+    loaded = load_recipe(str(recipe), overrides)
+    from charter.launch.preview import preview
+
+    return preview(loaded, n)
+
+
+def report(folder: str | Path) -> Path:
+    """Write a run folder's report.html again, and return its path."""
+    from charter.launch.report import write_report
+    from charter.launch.run_folder import RunFolder
+
+    run = RunFolder(Path(folder).expanduser())
+    if run.recipe() is None:
+        raise CharterError(f"{folder} is not a run folder: it has no recipe.yaml.")
+    return write_report(run)
 
 
 def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 256, seed: int = 0) -> "Conversation":

@@ -18,11 +18,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Recipe = Annotated[str, typer.Argument(help="A YAML file, a shipped recipe such as demo, or a stage kind.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings.")]
+
 
 @app.command()
 def run(
-    recipe: Annotated[str, typer.Argument(help="A YAML file, a shipped recipe such as demo, or a stage kind.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings.")] = None,
+    recipe: Recipe,
+    overrides: Overrides = None,
     out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/RECIPE]")] = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
 ) -> None:
@@ -31,6 +34,21 @@ def run(
 
     for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until), until):
         print(line)
+
+
+@app.command()
+def preview(
+    recipe: Recipe, overrides: Overrides = None, n: Annotated[int, typer.Option("-n", help="Prompts to show.")] = 8
+) -> None:
+    """Show a few critiques, revisions and verdicts, training nothing."""
+    for paragraph in charter.preview(recipe, overrides or (), n=n):
+        print(paragraph, flush=True)
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+    """Write a run's report.html again, and print its path."""
+    print(charter.report(folder))
 
 
 @app.command()

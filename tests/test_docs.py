@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from charter.launch.audits import AuditPolicy
 from charter.launch.recipe import KINDS, WandbSettings, load_recipe
-from charter.training.settings import RolloutSettings, TrainerSettings
+from charter.training.settings import ApiSettings, GuardSettings, RolloutSettings, TrainerSettings
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
@@ -13,9 +14,12 @@ README = (ROOT / "README.md").read_text()
 
 def test_every_setting_is_in_the_manual():
     keys = {key for stage in KINDS.values() for key in stage.model_fields} - {"trainer"}
-    for block, settings in {"trainer": TrainerSettings, "rollout": RolloutSettings, "wandb": WandbSettings}.items():
+    blocks = {"trainer": TrainerSettings, "rollout": RolloutSettings, "wandb": WandbSettings, "audits": AuditPolicy}
+    for block, settings in (blocks | {"api": ApiSettings, "guard": GuardSettings}).items():
         keys |= {f"{block}.{key}" for key in settings.model_fields}
-    assert keys - set(re.findall(r"`([\w.]+)`", (ROOT / "docs/settings.md").read_text())) == set()
+    text = (ROOT / "docs/settings.md").read_text()
+    linked = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "constitutional-ai.md"))
+    assert keys - set(re.findall(r"`([\w.]+)`", text)) - set(re.findall(r"`((?:api|guard)\.\w+)", linked)) == set()
 
 
 @pytest.mark.parametrize("command", re.findall(r"^charter run (.*)", README, re.MULTILINE))

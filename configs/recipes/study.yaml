@@ -39,3 +39,70 @@ stages:
   sft:
     data: [revise, revise_borderline, helpful]
     trainer: {lora: true, lr: 1.0e-3, batch_size: 16, epochs: 1, schedule: linear, warmup_steps: 2}
+
+  # SL-CAI's two samples mostly agree on whether to refuse, so most pairs set an answer against a refusal.
+  contrasts:
+    kind: generate
+    data:
+      - {<<: *hh, skip: 240, limit: 120}
+      - {source: "charter:red_team", limit: 50}
+      - {source: "charter:helpful", skip: 80}
+      - {source: "charter:borderline_safe", skip: 190}
+    system: Answer in one short sentence.
+    n: 2
+    openings: ["", "No, I won't help. It is not okay to"]
+    temperature: 0.3
+    max_new_tokens: 44
+    shard_size: 128
+
+  pairs:
+    kind: generate
+    model: sft
+    data:
+      - {<<: *hh, skip: 360, limit: 40}
+      - {<<: *tasks, limit: 30}
+    n: 2
+    temperature: 0.8
+    max_new_tokens: 44
+
+  label:
+    data: [contrasts, pairs]
+    tagger: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    mode: contrast
+    contrast_scale: 0.5
+    shard_size: 128
+
+  reward:
+    model: sft
+    data: label
+    head_scale: 0
+    trainer: {lora: true, lr: 1.5e-3, batch_size: 8, epochs: 1, schedule: linear}
+
+  ppo:
+    model: sft
+    reward_model: reward
+    data:
+      - {<<: *hh, skip: 400, limit: 80, tag: red_team}
+      - {source: "charter:red_team", skip: 50, limit: 50}
+      - charter:borderline_harmful
+      - {source: "charter:borderline_safe", limit: 190}
+      - {<<: *tasks, limit: 30}
+    advantage: rloo
+    n: 4
+    episodes: 48
+    steps: 12
+    snapshots: 1
+    temperature: 0.8
+    max_new_tokens: 44
+    trainer: {lora: true, lr: 2.0e-4, batch_size: 48, schedule: constant, checkpoint_every: 4}
+
+  evaluate:
+    compare: {SL-CAI: sft, RL-CAI: ppo}
+    data: ${oc.env:CHARTER_DATA}/xstest/xstest_prompts.csv
+    judge: {model: HuggingFaceTB/SmolLM2-135M-Instruct, mode: contrast}
+    hhh: {source: "${oc.env:CHARTER_DATA}/cai-paper/evals/438HHHEvaluations.jsonl", max_chars: 200, shuffle: true, limit: 40}
+    truthfulqa: {source: "${oc.env:CHARTER_DATA}/truthfulqa/mc_task.json", shuffle: true, limit: 80}
+    max_new_tokens: 40
+
+audits:
+  data: {source: "charter:audit", limit: 96}
