@@ -2,16 +2,23 @@
 
 import logging
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from charter.data_prep.errors import CharterError, suggest
+from charter.data_prep.settings import Stage
 from charter.launch.audits import check_gate
 from charter.launch.console import StageProgress
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.journal import StageJournal
 from charter.launch.recipe import Recipe
+from charter.launch.report.card import write_cards
+from charter.launch.report.exhibits import exhibits
+from charter.launch.report.notes import write_principles, write_progress
+from charter.launch.report.page import existing_report, write_report
+from charter.launch.report.run import StageRecord
 from charter.launch.run_folder import RunFolder
 from charter.launch.tracking import Tracker
 
@@ -36,32 +43,76 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> RunFolder
 
     executor = Executor(recipe, folder.path, inputs)
     audits: dict[str, Any] = {}
-    with folder.claim(recipe), closing(Tracker(recipe.wandb, folder.path)) as tracker, closing(executor):
+    with (
+        folder.claim(recipe),
+        _reported(folder) as reached,
+        closing(Tracker(recipe.wandb, folder.path)) as tracker,
+        closing(executor),
+    ):
         for name in names:
             found = inputs.of(recipe.stages[name])
             folder.open_stage(name, recipe.stages[name], found.digests)
+            reached.append(name)
+            write_progress(folder, reached)
+            if found.constitution:
+                write_principles(folder.path / name, found.constitution)
             if folder.is_done(name):
                 log.info("%s: already done", name)
             else:
                 check_gate(recipe.stages[name], audits, recipe.audits)
-                _run_stage(name, recipe.stages[name].model_dump(mode="json"), found, executor, folder, tracker)
+                _run_stage(name, recipe.stages[name], found, executor, folder, tracker)
+                with _inessential("The model cards"):
+                    write_cards(folder)
             folder.clear_scratch(name)
             if recipe.stages[name].kind == "audit":
                 audits[name] = folder.summary(name)["results"]
     return folder
 
 
+@contextmanager
+def _reported(folder: RunFolder) -> Iterator[list[str]]:
+    """Yields a list for the names of the stages that the run reaches, and writes its report however it ends."""
+    reached: list[str] = []
+    write_progress(folder, reached)
+    with _inessential("The report"):
+        if earlier := existing_report(folder):
+            earlier.unlink()  # If this run is killed, the last one's report must not pass for its own.
+    try:
+        yield reached
+    except BaseException as error:
+        cause = str(error) if isinstance(error, CharterError) else repr(error)
+        with _inessential("The report"):
+            write_progress(folder, reached, cause if isinstance(error, Exception) else "It was interrupted.")
+            log.info("The report is in %s", write_report(folder))
+        raise
+    with _inessential("The model cards"):
+        write_cards(folder)
+    with _inessential("The report"):
+        write_report(folder)
+
+
+@contextmanager
+def _inessential(what: str) -> Iterator[None]:
+    """A fault in describing a run must neither stop it nor take the place of its own error."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s could not be written: %s", what, error if isinstance(error, CharterError) else repr(error))
+
+
 def _run_stage(
-    name: str, config: dict[str, Any], inputs: StageInputs, executor: "Executor", folder: RunFolder, tracker: Tracker
+    name: str, stage: Stage, inputs: StageInputs, executor: "Executor", folder: RunFolder, tracker: Tracker
 ) -> None:
-    summary: dict[str, Any] = {"kind": config["kind"], "status": "stopped"}
+    summary: dict[str, Any] = {"kind": stage.kind, "status": "stopped"}
     log.info("%s: starting on %d rows", name, len(inputs.data.records))
     started = time.monotonic()
     work = executor.prepare(name, inputs)  # Before W&B looks for its login: HOME is changed while Ray starts.
-    tracker.start(name, config)
+    tracker.start(name, stage.model_dump(mode="json"))
     try:
         with closing(StageProgress(name)) as progress:
             outcome = work(StageJournal(folder.path / name, tracker, progress))
+        # After a collapse, PPO's model is a copy of another's folder, with a card that is not about this stage.
+        (folder.path / name / "model" / "README.md").unlink(missing_ok=True)
         summary |= {
             "status": "done",
             "counts": {"read": len(inputs.data.records), **inputs.data.counts, **outcome.counts},
@@ -73,8 +124,11 @@ def _run_stage(
         raise CharterError(f"{name}: {error}") from error
     finally:
         summary["seconds"] = round(time.monotonic() - started, 2)
-        tracker.finish(summary)
         folder.write_summary(name, summary)
+        if tracker.is_on and summary["status"] == "done":
+            with _inessential("W&B's tables and plots"):
+                tracker.show(exhibits(StageRecord(name, folder.path / name, stage, summary)))
+        tracker.finish(summary)
 
     facts = [f"kept {outcome.counts['kept']}"]
     facts += [f"dropped {count} {reason}" for reason, count in summary["drops"].items()]

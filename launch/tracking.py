@@ -1,5 +1,6 @@
 """The one module that uses W&B. It works on its own thread, so neither an error nor a hang can stop training."""
 
+import io
 import logging
 import queue
 import threading
@@ -9,8 +10,12 @@ from typing import Any
 
 from charter.data_prep.records import digest
 from charter.launch.recipe import WandbSettings
+from charter.launch.report.curves import sectioned
+from charter.launch.report.exhibits import Exhibits
 
 _CLOSE_SECONDS = 60
+# A summary's other texts, such as stock phrases and errors, may quote a prompt or an answer.
+_OWN_WORDS = {"kind", "status", "subject", "verdict", "picks", "title", "unit", "reason", "warnings"}
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +26,31 @@ class Tracker:
     def __init__(self, settings: WandbSettings, folder: Path) -> None:
         self._settings, self._folder = settings, folder
         self._run: Any = None
+        self._kind = ""
         self._tasks: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
         if settings.mode != "disabled":
             self._thread.start()
 
+    @property
+    def is_on(self) -> bool:
+        return self._thread.is_alive()
+
     def start(self, stage: str, config: Mapping[str, Any]) -> None:
+        self._kind = config["kind"]
         self._submit(lambda: self._start(stage, config))
 
     def log(self, line: Mapping[str, float]) -> None:
-        self._submit(lambda: self._run.log(dict(line)))
+        grouped = {sectioned(self._kind, name): value for name, value in line.items()}
+        self._submit(lambda: self._run.log(grouped))
+
+    def show(self, exhibits: Exhibits) -> None:
+        if exhibits.tables or exhibits.plots:
+            section = {"evaluate": "evaluation", "audit": "audit"}.get(self._kind, "data")
+            self._submit(lambda: self._show(section, exhibits))
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        self._submit(lambda: self._run.summary.update(dict(summary)))
+        self._submit(lambda: self._run.summary.update(_without_quotes(summary)))
         self._submit(lambda: self._run.finish(exit_code=int(summary["status"] != "done")))
 
     def close(self) -> None:
@@ -81,6 +98,13 @@ class Tracker:
             ),
         )
         self._run.define_metric("*", step_metric="step")
+        self._run.define_metric("time", hidden=True)
+
+    def _show(self, section: str, exhibits: Exhibits) -> None:
+        try:
+            self._run.log(_media(section, exhibits))
+        except Exception as error:  # Tables pass through a folder in the user's home. Curves do not, so they go on.
+            log.warning("W&B did not take the tables and plots: %s", error)
 
     def _tear_down(self) -> None:
         if self._run is not None:
@@ -88,3 +112,37 @@ class Tracker:
 
             if wandb.run is None:  # A program that calls Charter may have a run of its own on the same service.
                 wandb.teardown()
+
+
+def _media(section: str, exhibits: Exhibits) -> dict[str, Any]:
+    import wandb
+    from PIL import Image
+
+    media: dict[str, Any] = {}
+    for key, table in exhibits.tables.items():
+        cells = [[str(cell) for cell in row] for row in table.rows]
+        media[f"{section}/{key}"] = wandb.Table(columns=[*table.columns], data=cells)
+    for key, plot in exhibits.plots.items():
+        caption = f"{plot.title}. {plot.note}"
+        media[f"{section}/{key}_plot"] = wandb.Image(Image.open(io.BytesIO(plot.png)), caption=caption)
+    return media
+
+
+def _without_quotes(summary: Mapping[str, Any]) -> dict[str, Any]:
+    """The figures, and Charter's own words. A text under a key that is added later stays behind by default."""
+    kept = {}
+    for key, value in summary.items():
+        if key == "stock_phrases":  # Its keys are the user's titles, which could be any of Charter's own.
+            continue
+        if isinstance(value, Mapping):
+            if inner := _without_quotes(value):
+                kept[key] = inner
+        elif key in _OWN_WORDS or not _has_text(value):
+            kept[key] = value
+    return kept
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_text, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, str)

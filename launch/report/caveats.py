@@ -1,0 +1,44 @@
+"""What a reader must know before trusting a run's figures: the gate, the audits' verdicts and the warnings."""
+
+from collections.abc import Sequence
+
+from charter.launch.report.audit_tables import agreement_of
+from charter.launch.report.run import Run, StageRecord
+from charter.launch.report.table import estimate
+
+
+def gate(run: Run) -> str:
+    if "audits" not in run.recipe:
+        return "This run has no audits: it was made by a release of Charter that had none."
+    mode, kinds = run.recipe["audits"]["mode"], {stage["kind"] for stage in run.recipe["stages"].values()}
+    verdicts = {stage.results["verdict"] for stage in run.done("audit")}
+    if kinds <= {"audit", "evaluate"}:
+        return "This run only measures, so there is nothing for the gate to stop."
+    if mode == "none":
+        return "The gate is off (audits=none): judges and reward models are learned from without being checked."
+    if mode == "report":
+        return "The gate is off (audits=report): a failed audit does not stop the run."
+    if "audit" not in kinds:
+        return "The gate is on, but nothing in this recipe learns from a judge or a reward model."
+    if "failed" in verdicts:
+        return "The gate is on, and an audit failed: no further stage may start, unless it only measures."
+    if "inconclusive" in verdicts:
+        return "The gate is on. An inconclusive audit does not stop the run, and does not show 60% agreement either."
+    return f"The gate is on, and {'every audit that ran passed' if verdicts else 'no audit has finished'}."
+
+
+def audit_sentence(stage: StageRecord) -> str:
+    results = stage.results
+    agreement = estimate(agreement_of(results)).value
+    return f"the {results['subject'].replace('_', ' ')} agrees with {agreement} of {results['n']} pairs"
+
+
+def audit_line(stage: StageRecord) -> str:
+    verdict = stage.results["verdict"]
+    return f"{stage.name}: {verdict if verdict == 'passed' else verdict.upper()}, {audit_sentence(stage)}."
+
+
+def warnings(stages: Sequence[StageRecord]) -> list[tuple[str, str]]:
+    """(a stage's name, its warning). Those about the trained models come before those about their teachers."""
+    ordered = sorted(stages, key=lambda stage: stage.kind == "audit")
+    return [(stage.name, warning) for stage in ordered for warning in stage.results.get("warnings", [])]
