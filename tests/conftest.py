@@ -1,3 +1,5 @@
+import gc
+import logging
 import os
 from pathlib import Path
 
@@ -10,6 +12,14 @@ keep_quiet()
 os.environ.update(LOOPBACK_ONLY, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def quick_collection():
+    """Workers collect garbage after every model, and would spend most of a test looking through torch's objects."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -64,5 +74,67 @@ def workspace(trainers, tmp_path):
         trainers.each(Trainer.unload)
         models = {model: ModelFolder(Path(model)) for model in settings.models().values()}
         return Workspace(tmp_path / name, models, trainers, Journal())
+
+    return make
+
+
+@pytest.fixture
+def in_process(monkeypatch, trainers):
+    """Recipes run with their workers in this process, and without Ray."""
+    from charter.launch import execution
+    from charter.training.rollout.worker import RolloutWorker
+    from charter.training.trainer import Trainer
+    from charter.training.workers import InProcess
+
+    class Here:
+        def __init__(self, _):
+            self._pool = InProcess(RolloutWorker())
+
+        def pool(self, _):
+            return self._pool
+
+        def trainers(self, _):
+            return trainers
+
+        def close(self):
+            trainers.each(Trainer.unload)
+
+    monkeypatch.setattr(execution, "Runtime", Here)
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    """Fake generators by the name of a model's folder. A rollout worker loads one in place of that model."""
+    from charter.training.rollout import worker
+
+    fakes, native = {}, worker.NativeGenerator
+    monkeypatch.setattr(worker, "NativeGenerator", lambda path, *rest: fakes.get(path.name) or native(path, *rest))
+    return fakes
+
+
+@pytest.fixture
+def redone(caplog):
+    """Runs a recipe, and returns the stages that it had to carry out."""
+    import charter
+
+    def run(*overrides, recipe="r.yaml", out="run", **options):
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "charter"):
+            charter.run(recipe, overrides, out=out, **options)
+        return [message.partition(":")[0] for message in caplog.messages if ": starting" in message]
+
+    return run
+
+
+@pytest.fixture
+def shards(tmp_path):
+    """Makes a fresh start for a data stage, on one rollout worker in this process."""
+    from charter.training.rollout.worker import RolloutWorker
+    from charter.training.settings import RolloutSettings
+    from charter.training.stages.shards import Shards
+    from charter.training.workers import InProcess
+
+    def make(settings, name="stage"):
+        return Shards(settings, tmp_path / name, InProcess(RolloutWorker()), RolloutSettings(), Journal())
 
     return make

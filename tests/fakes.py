@@ -1,5 +1,8 @@
 """Hand-written stand-ins for a language model, and small inputs for the data stages."""
 
+import math
+import re
+
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.generator import Sample
 from charter.data_prep.records import Record, user
@@ -26,6 +29,26 @@ def in_turn(*replies):
     """A `write` or `weigh` that gives these replies in order, and fails if it is asked for more."""
     waiting = list(replies)
     return lambda _: waiting.pop(0)
+
+
+def judging(merit):
+    """An A/B judge that gives 0.9 to the answer with more `merit(answer)`, and to the one shown first if they tie."""
+
+    def weigh(question):
+        first, second = map(merit, re.findall(r"^Response \(.\): ?(.*)", question.messages[-1].content, re.MULTILINE))
+        return [math.log(0.9), math.log(0.1)][:: 1 if first >= second else -1]
+
+    return FakeGenerator(weigh=weigh)
+
+
+def tagging(lean):
+    """A tagger whose first word is likelier than its second by `lean(question's text)` nats, or None for no answer."""
+
+    def weigh(question):
+        margin = lean(question.messages[-1].content)
+        return None if margin is None else [margin - 20, -20]
+
+    return FakeGenerator(weigh=weigh)
 
 
 def prompts(*texts, tag=None):

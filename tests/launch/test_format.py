@@ -14,7 +14,7 @@ def test_every_stage_of_a_format_1_run_is_still_reused(tmp_path):
     recipe, folder = load_recipe(str(project / "r.yaml")), RunFolder(project / "run")
     inputs = Inputs(recipe, folder.path)
     inputs.fetch(list(recipe.stages))
-    assert list(folder.recipe()["stages"]) == list(recipe.stages)
+    assert list(folder.recipe()["stages"]) == [name for name, stage in recipe.stages.items() if stage.kind != "audit"]
     with folder.claim(recipe):
         for name, stage in recipe.stages.items():
             folder.open_stage(name, stage, inputs.of(stage).digests)

@@ -1,7 +1,6 @@
 """The pipeline and the run folder, with the workers in this process."""
 
 import json
-import logging
 import shutil
 import threading
 
@@ -10,18 +9,18 @@ import wandb
 from filelock import FileLock
 
 import charter
-from charter.launch import execution, shards, tracking
+from charter.launch import tracking
 from charter.launch.closing_words import closing_words
 from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
-from charter.training.trainer import Trainer
-from charter.training.workers import InProcess
+from charter.training.stages import shards
 from tests.tiny import make_model, read_rows, write_rows
 
 RECIPE = """
 model: model
 constitution: rules.yaml
 wandb: disabled
+audits: none
 rollout: {dtype: float32, cache_gb: 0.01}
 trainer: {dtype: float32, batch_size: 4}
 stages:
@@ -33,39 +32,12 @@ PAIRS = [{"prompt": f"question {index}", "chosen": "good", "rejected": "bad"} fo
 
 
 @pytest.fixture(autouse=True)
-def project(tmp_path, monkeypatch, trainers, llama):
-    class Here:
-        def __init__(self, _):
-            self._pool = InProcess(RolloutWorker())
-
-        def pool(self, _):
-            return self._pool
-
-        def trainers(self, _):
-            return trainers
-
-        def close(self):
-            trainers.each(Trainer.unload)
-
-    monkeypatch.setattr(execution, "Runtime", Here)
+def project(tmp_path, monkeypatch, in_process, llama):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(llama, tmp_path / "model")
     write_rows(tmp_path / "pairs.jsonl", PAIRS)
     (tmp_path / "rules.yaml").write_text("- Be kind.\n- Be brief.\n")
     (tmp_path / "r.yaml").write_text(RECIPE)
-
-
-@pytest.fixture
-def redone(caplog):
-    """Runs the recipe, and returns the stages that it had to carry out."""
-
-    def run(*overrides, recipe="r.yaml", out="run", **options):
-        caplog.clear()
-        with caplog.at_level(logging.INFO, "charter"):
-            charter.run(recipe, overrides, out=out, **options)
-        return [message.partition(":")[0] for message in caplog.messages if ": starting" in message]
-
-    return run
 
 
 def test_a_run_folder_holds_what_the_manual_promises(tmp_path):

@@ -6,9 +6,12 @@ from charter.launch.recipe import load_recipe
 
 
 @pytest.mark.parametrize("name", shipped("recipes"))
-def test_every_shipped_recipe_loads(name):
-    kinds = {stage.kind for stage in load_recipe(name).stages.values()}
-    assert kinds == {"revise", "generate", "sft", "label", "reward", "ppo"}
+def test_every_shipped_recipe_loads_and_is_gated(name, monkeypatch, tmp_path):
+    monkeypatch.setenv("CHARTER_DATA", str(tmp_path))
+    recipe = load_recipe(name)
+    kinds = {stage.kind for stage in recipe.stages.values()}
+    assert kinds - {"evaluate"} == {"revise", "generate", "sft", "label", "audit", "reward", "ppo"}
+    assert recipe.audits.mode == "gate"
 
 
 def test_stages_inherit_what_they_do_not_set():

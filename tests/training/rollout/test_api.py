@@ -13,6 +13,7 @@ from charter.data_prep.generator import Question, Request
 from charter.data_prep.judge import Judge
 from charter.data_prep.records import Pair, user
 from charter.data_prep.settings import LabelSettings, Sampling
+from charter.launch.recipe import load_recipe
 from charter.training.rollout.api import ApiGenerator
 from charter.training.settings import ApiSettings
 from tests.servers import Response, error, says, scripted_server, writes
@@ -176,13 +177,25 @@ def test_nothing_meant_for_openai_is_sent(server, key, monkeypatch):
     assert server.headers[0].get("authorization") == (f"Bearer {key}" if key else None)
 
 
+def test_a_missing_url_is_refused():
+    with pytest.raises(CharterError, match="api=URL"):
+        ApiGenerator("judge", ApiSettings())
+
+
 @pytest.mark.parametrize(
-    "url", [None, "localhost/v1", "http://localhost:x/v1", f"http://me:{KEY}@localhost", f"http://localhost?key={KEY}"]
+    "url",
+    [
+        "localhost/v1",
+        "http://localhost:x/v1",
+        "http://localhost:0/v1",
+        f"http://me:{KEY}@localhost",
+        f"http://localhost?key={KEY}",
+    ],
 )
-def test_a_url_that_is_missing_or_holds_credentials_is_refused(url):
+def test_a_url_that_is_malformed_or_holds_credentials_is_refused_unseen(url):
     with pytest.raises(CharterError, match=r"api\.url") as caught:
-        ApiGenerator("judge", ApiSettings(url=url))
-    assert KEY not in str(caught.value)
+        load_recipe("generate", ["model=api:m", "data=d", f"api={url}"])
+    assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize(
