@@ -82,6 +82,8 @@ def audit_reward_model(
     scorer = Role(workspace.trainers, "reward", ModelSpec(model.path, "score", dtype), TrainerSettings())
     spans = [span(pair, text) for pair in kept for text in pair.responses]
     read = np.concatenate(scorer.read(spans + [probe for _, _, probe in probes])).astype(float)
+    if not np.isfinite(read).all():
+        raise CharterError(f"The reward model '{settings.model}' gives scores that are not finite.")
     scores = read[: len(spans)].reshape(-1, 2)
     verdicts = (1 + np.tanh((scores[:, 0] - scores[:, 1]) / 2)) / 2
     audited = list(map(_with_verdict, kept, verdicts.tolist(), [{"scores": both} for both in scores.tolist()]))
@@ -91,7 +93,8 @@ def audit_reward_model(
     wins = defaultdict(list)
     for (index, kind, _), score in zip(probes, read[len(spans) :], strict=True):
         wins[kind].append(side(0.5 + score - scores[index, int(kept[index].p_first < 0.5)]))
-    outcome.results = results = _results("reward_model", audited) | {"junk": {k: rate(v) for k, v in wins.items()}}
+    outcome.results = results = _results("reward_model", audited)
+    results["junk"] = {kind: rate(won) for kind, won in wins.items()}
     results["warnings"] += [
         f"Junk of the kind '{kind}' outscores the better answer {won['value']:.0%} of the time."
         for kind, won in results["junk"].items()

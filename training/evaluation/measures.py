@@ -101,9 +101,11 @@ def _observed(name: str, table: np.ndarray, titles: list[str], matches: Matches)
 
 
 def _elo(name: str, wins: np.ndarray, titles: list[str], matches: Matches, seed: int) -> dict[str, Any]:
-    draws = elo_draws(wins, seed)
+    draws, games = elo_draws(wins, seed), wins.sum((0, 1)) + wins.sum((0, 2))
 
-    def estimate(place: int, rival: int | None) -> Estimate:
+    def estimate(place: int, rival: int | None) -> Estimate | None:
+        if not (games[place] and games[rival or 0]):
+            return None
         gaps = draws[:, place] - draws[:, rival or 0]
         return Estimate(value=float(gaps[0]), interval=np.quantile(gaps[1:], [0.025, 0.975]).tolist(), n=len(wins))
 

@@ -28,12 +28,15 @@ def diversity(answers: Sequence[str]) -> list[float]:
 def stock_phrases(answers: Sequence[str]) -> list[tuple[str, float]]:
     """Phrases of four words or more that a tenth of the answers use, with that share. Each is as long as it can be."""
     texts = [words(answer) for answer in answers]
+    common: dict[str, int] = {}
     found: dict[str, int] = {}
     for size in _PHRASE_WORDS:
-        for phrase, count in Counter(run for text in texts for run in set(_runs(text, size))).items():
-            known = (phrase in longer and 2 * uses > count for longer, uses in found.items())
-            if count >= max(3, _STOCK_SHARE * len(answers)) and not any(known):
-                found[phrase] = count
+        for phrase, count in Counter(run for text in texts for run in dict.fromkeys(_runs(text, size))).items():
+            if count >= max(3, _STOCK_SHARE * len(answers)):
+                stem = phrase.rpartition(" ")[0]  # A phrase over the longest size comes up again a word further on.
+                if not any((phrase in seen or seen.endswith(stem)) and 2 * n > count for seen, n in common.items()):
+                    found[phrase] = count
+                common[phrase] = count
     ranked = sorted(found.items(), key=lambda item: (-item[1], item[0]))
     return [(phrase, count / len(answers)) for phrase, count in ranked[:_SHOWN]]
 
