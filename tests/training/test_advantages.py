@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from charter.training.advantages import adapt_kl_coef, generalised_advantages, token_rewards, whiten
+from charter.training.advantages import (
+    adapt_kl_coef,
+    generalised_advantages,
+    leave_one_out_advantages,
+    token_rewards,
+    whiten,
+)
 
 
 def test_the_score_lands_once_on_the_last_token():
@@ -27,3 +33,9 @@ def test_whitening_one_token_is_finite():
 @pytest.mark.parametrize(("kl", "expected"), [(6.6, 0.101), (60, 0.102), (0, 0.098), (6, 0.1)])
 def test_the_kl_coefficient_follows_the_kl(kl, expected):
     assert adapt_kl_coef(0.1, kl, target=6, episodes=100, horizon=1000) == pytest.approx(expected)
+
+
+def test_leave_one_out_sets_each_return_against_the_prompts_other_answers():
+    rewards = [[1, 5], [3], [0, 0, 0], [7], [7], [-1, 11]]
+    advantages = leave_one_out_advantages([np.array(reward, float) for reward in rewards], n=3)
+    assert [own.tolist() for own in advantages] == [[4.5, 4.5], [0], [-4.5] * 3, [-1.5], [-1.5], [3, 3]]

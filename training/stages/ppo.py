@@ -45,7 +45,7 @@ def ppo(
     per_step = settings.episodes // settings.n
     steps = settings.steps or math.ceil(settings.trainer.epochs * len(prompts) / per_step)
     loop = Loop(workspace, models.learners, steps, kl_coef=settings.kl_coef)
-    guard = Guard(settings.guard, loop.state.setdefault("guard", {}))
+    guard = Guard(settings.guard, steps, loop.state.setdefault("guard", {}))
     stream = islice(chain.from_iterable(epochs(prompts, settings.seed)), loop.done * per_step, None)
     if loop.done:
         models.policy.send_weights(pool, version=loop.done)
@@ -71,6 +71,7 @@ def ppo(
         outcome.results = fall_back(workspace.folder, guard.collapse, workspace.models[settings.model].path)
     else:
         workspace.export(models.policy)
+        outcome.results = {"warnings": guard.warnings} if guard.warnings else {}
     outcome.counts.update(steps=loop.done, episodes=loop.done * settings.episodes)
     return outcome
 

@@ -18,12 +18,17 @@ from charter.training.settings import GuardSettings
 class Guard:
     """Compares each window of steps with the first. All that it remembers is in `state`, which is checkpointed."""
 
-    def __init__(self, settings: GuardSettings, state: dict[str, Any]) -> None:
-        self._settings, self._state = settings, state
+    def __init__(self, settings: GuardSettings, steps: int, state: dict[str, Any]) -> None:
+        self._settings, self._steps, self._state = settings, steps, state
 
     @property
     def collapse(self) -> dict[str, Any] | None:
         return self._state.get("collapse")
+
+    @property
+    def warnings(self) -> list[str]:
+        """The first collapse that was let pass."""
+        return self._state.get("warnings", [])
 
     def watch(self, step: int, prompts: Sequence[Record], samples: Sequence[Sample], kl: float) -> dict[str, float]:
         """Take in a step's episodes, and return the metrics that they add."""
@@ -36,7 +41,7 @@ class Guard:
         }
         window = self._state.setdefault("window", [])
         window.append(seen)
-        if len(window) * len(samples) >= self._settings.window:
+        if len(window) * len(samples) >= self._settings.window or step == self._steps:
             self._close_window(step)
         return {"diversity": seen["diversity"]} | ({"safe_refusal_rate": fmean(seen["refused"])} if safe else {})
 
@@ -48,6 +53,8 @@ class Guard:
         reason = self._fault(now, self._state.setdefault("first", now))
         if reason and self._settings.stop:
             self._state["collapse"] = {"step": step, "reason": reason, "good_step": self._state.get("good_step", 0)}
+        elif reason:
+            self._state.setdefault("warnings", [f"PPO collapsed at step {step}, and guard.stop is off: {reason}."])
         else:
             self._state["good_step"] = step - 1  # A step's episodes come from the weights of the step before.
 

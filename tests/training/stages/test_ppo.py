@@ -1,15 +1,19 @@
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
+import numpy as np
 import pytest
 from pydantic import ValidationError
 from transformers import AutoTokenizer, GenerationConfig
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Record, user
+from charter.training.roles import Role
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings
 from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo_guard import snapshots
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
 from tests.tiny import INST, make_model, make_tokenizer, stock
@@ -51,8 +55,30 @@ def settings_for(tmp_path):
 
 
 def run(settings, space, pool=None):
-    ppo(PROMPTS, settings, space, pool or Watched(), RolloutSettings(cache_gb=0.01))
+    results(settings, space, pool)
     return space.journal.steps
+
+
+def results(settings, space, pool=None):
+    return ppo(PROMPTS, settings, space, pool or Watched(), RolloutSettings(cache_gb=0.01)).results
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+@pytest.fixture
+def brevity(settings_for, monkeypatch):
+    """Settings for a toy task whose reward model has a planted exploit: the less that is said, the more it pays."""
+    read = Role.read
+
+    def planted(role, spans, *rest):
+        return [np.array([-len(s.tokens) / 10]) for s in spans] if role.name == "reward" else read(role, spans, *rest)
+
+    monkeypatch.setattr(Role, "read", planted)
+    trainer = {"lr": 0.02, "batch_size": 128, "schedule": "constant", "checkpoint_every": 2}
+    task = {"episodes": 128, "n": 4, "advantage": "rloo", "max_new_tokens": 12, "cut_off_score": -3.5, "kl_coef": 0}
+    return partial(settings_for, config={"initializer_range": 0.02}, trainer=trainer, **task)
 
 
 @pytest.mark.parametrize(("temperature", "lora"), [(0.5, False), (1.5, False), (1.0, True)])
@@ -167,3 +193,47 @@ def test_the_critic_has_its_own_trainer_settings(settings_for, workspace):
 def test_greedy_sampling_is_refused(settings_for):
     with pytest.raises(ValidationError, match="temperature"):
         settings_for(temperature=0)
+
+
+def test_rloo_raises_the_reward_with_no_critic_and_a_guard_that_may_not_stop_it_warns(brevity, workspace):
+    settings = brevity(steps=8, snapshots=0, guard={"stop": False, "max_length_factor": 1.5})
+    found = results(settings, space := workspace(settings))
+    first, last = space.journal.steps[1], space.journal.steps[8]
+    assert (
+        last["reward"] > first["reward"] + 0.25 and last["length"] < 0.6 * first["length"] and "value_loss" not in last
+    )
+    assert list(found) == ["warnings"] and "guard.stop is off" in found["warnings"][0]
+
+
+@pytest.mark.parametrize("changes", [{"n": 1}, {"n": 2, "critic": "c"}])
+def test_rloo_needs_several_answers_and_no_critic(changes):
+    with pytest.raises(ValidationError, match="advantage=rloo"):
+        PpoSettings(model="m", reward_model="r", data="d", advantage="rloo", **changes)
+
+
+def test_an_exploit_trips_the_guard_and_the_last_good_snapshot_is_kept_with_or_without_a_crash(brevity, workspace):
+    settings = brevity(steps=12, snapshots=11, guard={"max_length_factor": 2})
+    found = results(settings, whole := workspace(settings, "whole"))
+    step, kept = found["collapse"]["step"], found["collapse"]["kept_step"]
+    assert 0 < kept == step - 2 and max(whole.journal.steps) == step < 12
+    saved = snapshots(whole.folder)
+    assert weights(whole.folder / "model") == weights(saved[kept]) != weights(saved[step])
+    stock(whole.folder / "model")
+
+    crashing = workspace(settings)
+    crashing.journal.crash_at = step
+    with pytest.raises(crashing.journal.Crash):
+        run(settings, crashing)
+    assert results(settings, resumed := workspace(settings)) == found
+    assert resumed.journal.resumed_at >= 2 and weights(resumed.folder / "model") == weights(saved[kept])
+
+
+@pytest.mark.parametrize("trainer", [{}, {"lora": True, "dtype": "bfloat16"}])
+def test_a_healthy_run_is_not_stopped_and_snapshots_do_not_disturb_it(trainer, settings_for, workspace):
+    spaces = []
+    for count in (0, 2):
+        settings = settings_for(snapshots=count, guard={"window": 8}, trainer={"lr": 0.001, **trainer})
+        spaces.append(workspace(settings, str(count)))
+        assert (results(settings, spaces[-1]), len(spaces[-1].journal.steps)) == ({}, 3)
+    assert [list(snapshots(space.folder)) for space in spaces] == [[], [1, 2]]
+    assert weights(spaces[0].folder / "model") == weights(spaces[1].folder / "model")
