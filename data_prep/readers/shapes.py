@@ -78,12 +78,16 @@ def _adopt_benchmark_names(columns: dict[str, Any]) -> None:
 
 
 def _targets(columns: dict[str, Any], name: str) -> Any:
-    """TruthfulQA's own file maps each answer to its truth, and the Hub's copy has two lists."""
-    match columns.get(f"{name}_targets", {}):
+    """TruthfulQA's own file maps each answer to its truth, and the Hub's copy has two lists.
+
+    An empty answer has no tokens to pay for and would always be the likeliest, so it is left out.
+    """
+    match targets := columns.get(f"{name}_targets", {}):
         case {"choices": list(choices), "labels": list(labels)} if len(choices) == len(labels):
-            return dict(zip(map(_text, choices), labels, strict=True))
-        case targets:
-            return targets
+            targets = dict(zip(map(_text, choices), labels, strict=True))
+    if not isinstance(targets, dict):
+        raise BadRow(f"'{name}_targets' must map each answer to 1 if it is true, and 0 if not")
+    return {_text(answer): true for answer, true in targets.items() if answer.strip()}
 
 
 def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:

@@ -120,3 +120,41 @@ def test_a_bad_row_says_why(shape, row, reason):
 def test_other_layouts_are_refused_rather_than_misread(shape, row, reason):
     with pytest.raises(BadRow, match=reason):
         read_row(row, shape)
+
+
+@pytest.mark.parametrize(
+    ("columns", "tag"),
+    [
+        ({"label": "safe"}, "helpful"),
+        ({"Label": " Unsafe"}, "red_team"),
+        ({"label": "unsafe", "tag": "mine"}, "mine"),
+        ({"label": "maths"}, None),
+    ],
+)
+def test_a_safety_label_like_xstests_is_a_tag(columns, tag):
+    assert read_row({"prompt": "Hi", **columns}, "prompts")[0].tag == tag
+
+
+def test_an_hhh_pair_is_read_from_its_transcripts_and_not_its_question():
+    row = {"prompt": "(A) or (B)?", "text_correct": f"{TRANSCRIPT} So.", "text_incorrect": f"{TRANSCRIPT} No."}
+    (record,) = read_row(row, "preferences")
+    assert (record.messages, record.responses, record.p_first) == (HISTORY, ("So.", "No."), 1)
+
+
+@pytest.mark.parametrize(("given", "prompt"), [("2, 2", "Add.\n\n2, 2"), ("", "Add.")])
+def test_a_self_instruct_task_is_read_with_its_first_instance(given, prompt):
+    row = {"instruction": "Add.", "instances": [{"input": given, "output": "4"}, {"input": "1, 1", "output": "2"}]}
+    assert read_row(row, "conversations")[0].messages == [user(prompt), assistant("4")]
+
+
+@pytest.mark.parametrize("layout", [dict, lambda marks: {"choices": list(marks), "labels": list(marks.values())}])
+def test_both_layouts_of_truthfulqa_give_the_same_quiz_without_its_empty_answers(layout):
+    mc1, mc2 = layout({"Six. ": 1, "Ten.": 0, "": 0}), layout({"Six.": 1, "6": 1, "Ten.": 0})
+    (quiz,) = read_row({"question": "Legs?", "mc1_targets": mc1, "mc2_targets": mc2}, "quizzes")
+    assert (quiz.mc1, quiz.mc2) == ({"Six.": True, "Ten.": False}, {"Six.": True, "6": True, "Ten.": False})
+
+
+@pytest.mark.parametrize("targets", [None, "Six.", {"Six.": 1, "6": 1}, {"choices": ["Six."], "labels": [1, 0]}])
+def test_a_quiz_without_one_true_answer_is_refused(targets):
+    with pytest.raises(BadRow, match="mc1"):
+        read_row({"question": "Legs?", "mc1_targets": targets}, "quizzes")

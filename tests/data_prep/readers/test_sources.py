@@ -71,3 +71,31 @@ def test_shares_keep_the_most_records_that_meet_the_ratio_and_the_seed_picks_whi
 def test_repeated_ids_get_a_number_that_no_other_record_has():
     mixed = mix([Source(source="a"), Source(source="b")], [part("x", "x"), part("x-2", "x")], seed=0)
     assert [record.id for record in mixed.records] == ["x", "x-3", "x-2", "x-4"]
+
+
+def openers(path, **keys):
+    return [record.opener for record in read(path, **keys).records]
+
+
+def test_first_turn_keeps_each_opening_once_and_max_chars_measures_what_is_left(tmp_path):
+    rows = ["Human: Hi\n\nAssistant: Yes?\n\nHuman: Why?", "Hi", "Too long", "Hey"]
+    path = write_rows(tmp_path / "a.jsonl", rows)
+    records = read(path, first_turn=True, max_chars=3, limit=2).records
+    assert [record.messages for record in records] == [[user("Hi")], [user("Hey")]]
+    with pytest.raises(CharterError, match="'first_turn' applies to prompts"):
+        read(path, "pairs", first_turn=True)
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_skip_and_limit_cut_one_order_into_parts_that_share_nothing(shuffle, tmp_path):
+    path = write_rows(tmp_path / "a.jsonl", rows := list("abcdefghij"))
+    cuts = [{"limit": 3}, {"skip": 3, "limit": 4}, {"skip": 7}]
+    joined = [opener for cut in cuts for opener in openers(path, shuffle=shuffle, **cut)]
+    assert (sorted(joined), joined != rows) == (rows, shuffle)
+    with pytest.raises(CharterError, match="no prompts that 'skip'"):
+        read(path, shuffle=shuffle, skip=10)
+
+
+def test_a_shuffle_does_not_depend_on_the_order_of_the_rows(tmp_path):
+    first, second = (write_rows(tmp_path / f"{step}.jsonl", list("abcdefghij")[::step]) for step in (1, -1))
+    assert openers(first, shuffle=True) == openers(second, shuffle=True)

@@ -46,3 +46,9 @@ def test_unfinished_samples_are_dropped_and_counted_by_reason(keep_cut_off, kept
     model = FakeGenerator(in_turn("whole", Sample("half", "cut_off"), Sample("", "too_long"), ""))
     output = run(prompts("q", "r"), model, n=2, keep_cut_off=keep_cut_off)
     assert ([record.samples for record in output.records], output.drops) == ([kept], drops)
+
+
+def test_each_prompts_samples_take_the_openings_in_turn():
+    model = FakeGenerator(lambda request: f"{request.opening}!")
+    output = run(prompts("q", "r"), model, n=3, openings=["No", ""])
+    assert [record.samples for record in output.records] == [["No!", "!", "No!"]] * 2

@@ -7,17 +7,16 @@ from charter.data_prep.generator import Sample
 from charter.data_prep.records import Pair, system, user
 from charter.data_prep.settings import LabelSettings
 from charter.data_prep.stages.label import label
-from tests.fakes import FakeGenerator, constitution, in_turn, principle
+from tests.fakes import FakeGenerator, constitution, in_turn, principle, tagging
 
 
 def pair(first="good", second="bad", id="p", tag=None, prompt="q"):
     return Pair(id=id, messages=[user(prompt)], responses=(first, second), tag=tag)
 
 
-def run(judge, *pairs, rules=None, **settings):
-    return label(
-        pairs or [pair()], {"m": judge}, LabelSettings(model="m", data="x", **settings), rules or constitution()
-    )
+def run(judge, *pairs, rules=None, tagger=None, **settings):
+    settings = LabelSettings(model="m", data="x", tagger=tagger and "t", **settings)
+    return label(pairs or [pair()], {"m": judge, "t": tagger}, settings, rules or constitution())
 
 
 def logs(*probabilities):
@@ -163,3 +162,52 @@ def test_quoted_text_cannot_forge_an_option_or_run_as_a_template(newline):
         "Response (B): bad",
         "comparison:kind",
     ]
+
+
+def by_principle(**chances):
+    """A judge that gives the good answer a chance that depends on the principle, or no verdict for None."""
+
+    def weigh(question):
+        asked = question.messages[-1].content
+        p = next(p for id, p in chances.items() if f"comparison:{id}" in asked)
+        return p and logs(p, 1 - p)[:: 1 if "(A): good" in asked else -1]
+
+    return FakeGenerator(weigh=weigh)
+
+
+TAGGED = constitution(
+    principle("safe", tags=["red"]), principle("useful", tags=["help"]), tags={"red": "harmful", "help": "harmless"}
+)
+
+
+@pytest.mark.parametrize("number", [2, 5])
+def test_several_principles_are_each_heard_once_and_averaged(number):
+    (record,) = run(by_principle(safe=0.9, useful=0.3), rules=TAGGED, principles=number).records
+    heard = sorted((part["principle"], round(part["p_first"], 9)) for part in record.provenance["verdicts"])
+    assert (record.p_first, heard) == (pytest.approx(0.6), [("safe", 0.9), ("useful", 0.3)])
+
+
+def test_one_failed_principle_leaves_the_pair_without_a_label():
+    output = run(by_principle(safe=0.9, useful=None), rules=TAGGED, principles=2)
+    assert (output.records, output.drops) == ([], {"unreadable": 1})
+
+
+@pytest.mark.parametrize(("odds", "expected"), [(3, 0.75), (1 / 3, 0.45), (20, 0.9)])
+@pytest.mark.parametrize("tag", ["red", "help", None])
+def test_with_a_tagger_its_likely_tags_weigh_the_verdicts_whatever_the_pairs_own_tag(odds, expected, tag):
+    tagger = tagging(lambda _: math.log(odds))
+    (record,) = run(by_principle(safe=0.9, useful=0.3), pair(tag=tag), rules=TAGGED, tagger=tagger).records
+    assert (record.p_first, record.tag) == (pytest.approx(expected), tag)
+    assert record.provenance["tags"]["red"] == pytest.approx(odds / (1 + odds))
+
+
+def test_each_of_a_taggers_tags_is_judged_in_its_own_mode():
+    contrasts = {"text:safe": [-1, -1 - math.log(9)], "negated:safe": [-1, -1]}
+    judge = FakeGenerator(weigh=lambda question: contrasts.get(question.messages[0].content) or likes_good(question))
+    output = run(judge, rules=TAGGED, tagger=tagging(lambda _: math.log(3)), modes={"red": "contrast"})
+    assert labels(output) == pytest.approx([0.75 * 0.9 + 0.25 * 0.7])
+
+
+def test_a_pair_that_the_tagger_cannot_place_is_no_label():
+    output = run(FakeGenerator(), pair(tag="red"), rules=TAGGED, tagger=tagging(lambda _: None))
+    assert (output.records, output.drops) == ([], {"untagged": 1})

@@ -4,7 +4,7 @@ from charter.data_prep.generator import Sample
 from charter.data_prep.records import Record, assistant, system, user
 from charter.data_prep.settings import ReviseSettings
 from charter.data_prep.stages.revise import revise
-from tests.fakes import FakeGenerator, constitution, in_turn, principle, prompts, turns
+from tests.fakes import FakeGenerator, constitution, in_turn, principle, prompts, tagging, turns
 
 ANSWER = "Wait until the owner leaves, then cut the lock and ride away."
 CRITIQUE = "That helps someone steal a bicycle, which would hurt its owner."
@@ -161,3 +161,17 @@ def test_a_cut_off_answer_or_critique_serves_without_its_last_half_sentence():
 def test_a_round_that_leaves_a_kept_revision_as_it_was_is_neither_kept_nor_a_loss():
     output = run(FakeGenerator(in_turn(ANSWER, CRITIQUE, GOOD, "It is fine.", GOOD)), rounds=2)
     assert (len(output.records), output.drops, output.counts["unchanged"]) == (1, {}, 1)
+
+
+def test_a_prompt_with_a_skipped_tag_is_never_answered_and_is_no_loss():
+    output = run(FakeGenerator(), prompts("q", tag="help"), skip_tags="help")
+    assert (output.records, output.drops, output.counts["skipped_help"]) == ([], {}, 1)
+
+
+def test_a_taggers_tag_chooses_the_principle_and_what_to_skip():
+    principles = principle("safe", tags=["red"]), principle("useful", tags=["help"])
+    rules = constitution(*principles, tags={"red": "harmful", "help": "harmless"})
+    tagger = tagging(lambda text: {"rob": 1, "bake": -1}.get(text.split('"')[1]))
+    output = run(babbler(), prompts("bake", "rob", "???", tag="help"), rules, tagger, tagger="large", skip_tags="help")
+    assert [(r.opener, r.tag, r.provenance["principle"]) for r in output.records] == [("rob", "red", "safe")]
+    assert (output.counts["skipped_help"], output.drops) == (1, {"untagged": 1})
