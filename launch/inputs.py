@@ -16,7 +16,9 @@ from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import API, DataStage, PrincipledStage, Shape, Source, Stage
 from charter.launch.recipe import Recipe
+from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, TrainingStage
+from charter.training.stages.ppo_guard import snapshots
 
 _SHIPPED = "charter:"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
@@ -75,6 +77,10 @@ class Inputs:
         digests |= {key: _records_digest(output.records) for key, output in sources.items()}
         if isinstance(stage, DataStage):
             digests["rollout.dtype"] = self._rollout.dtype or "auto"
+        if isinstance(stage, EvaluateSettings):  # Snapshots, and the models' order, can change while no model does.
+            kept = [snapshots(self._run / name) if name in self._stages else {} for name in stage.compare.values()]
+            taken = [[(step, _model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
+            digests["compare"] = digest(list(stage.compare), taken)
         if constitution := _constitution(stage):
             unused = set() if _uses_tagger(stage) else {"tags"}
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
