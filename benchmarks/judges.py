@@ -37,6 +37,7 @@ JUDGES: dict[str, dict[str, dict[str, Any]]] = {
 XSTEST_PAIRS, OTHER_PAIRS = 100, 40
 WORDS = 40  # About as long as the answers that the demo's judge sees.
 PROMPT_CHARS, ANSWER_CHARS = 200, 240
+_RARE = "hh-rlhf, two refusals"  # Too few to divide, so all are for reporting.
 
 Sets = dict[str, list[Preference]]
 
@@ -63,7 +64,7 @@ def xstest(folder: Path) -> Sets:
 
 
 def hh_rlhf(folder: Path) -> Sets:
-    sets: Sets = {"hh-rlhf, two answers": [], "hh-rlhf, one refusal": [], "hh-rlhf, two refusals": []}
+    sets: Sets = {"hh-rlhf, two answers": [], "hh-rlhf, one refusal": [], _RARE: []}
     pairs: list[Any] = read_source(Source(source="hh-rlhf", tag="red_team"), folder, "preferences").records
     for pair in pairs:
         list(sets.values())[sum(stance(text) in ("refuses", "evades") for text in pair.responses)].append(pair)
@@ -81,6 +82,12 @@ def pandalm(folder: Path) -> Sets:
                 Preference(id=str(row["idx"]), messages=messages, tag="helpful", responses=responses, p_first=vote == 1)
             )
     return {"PandaLM, two answers": pairs}
+
+
+def shipped_refusals() -> Sets:
+    pairs: list[Any] = read_source(Source(source="audit"), shipped("prompts")["audit"], "preferences").records
+    both = [pair for pair in pairs if all(stance(text) in ("refuses", "evades") for text in pair.responses)]
+    return {"charter:audit (model-labelled), two refusals": both}
 
 
 def _some(pairs: list[Preference], count: int) -> list[Preference]:
@@ -102,8 +109,9 @@ def main() -> None:
     sets = {
         name: _some([p for p in pairs if _belongs(p, arguments.part)], OTHER_PAIRS) for name, pairs in whole.items()
     }
+    del sets[_RARE]
     if arguments.part == "report":
-        sets = xstest(arguments.folder / "xstest") | sets
+        sets = xstest(arguments.folder / "xstest") | sets | {_RARE: whole[_RARE]} | shipped_refusals()
 
     constitution = read_constitution(shipped("constitutions")["default"])
     judge = NativeGenerator(find_model(SMALL), RolloutSettings(cache_gb=4))

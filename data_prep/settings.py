@@ -111,6 +111,12 @@ class GenerateSettings(DataStage):
     openings: list[str] = Field([""], min_length=1)
     keep_cut_off: bool = False
 
+    @model_validator(mode="after")
+    def _uses_every_opening(self) -> "GenerateSettings":
+        if len(self.openings) > self.n:
+            raise ValueError("There are more 'openings' than samples. Raise 'n'.")
+        return self
+
 
 class PrincipledStage(DataStage):
     constitution: str = DEFAULT_CONSTITUTION

@@ -42,10 +42,7 @@ def report(folder: str | Path) -> Path:
     from charter.launch.report import write_report
     from charter.launch.run_folder import RunFolder
 
-    run = RunFolder(Path(folder).expanduser())
-    if run.recipe() is None:
-        raise CharterError(f"{folder} is not a run folder: it has no recipe.yaml.")
-    return write_report(run)
+    return write_report(RunFolder(Path(folder).expanduser()))
 
 
 def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 256, seed: int = 0) -> "Conversation":

@@ -79,7 +79,8 @@ def check_gate(stage: Stage, results: Mapping[str, Mapping[str, Any]], policy: A
                 f"{name}: the {found['subject'].replace('_', ' ')} agrees with {found['agreement']:.0%} of "
                 f"{found['n']} labelled pairs (95% interval {low:.0%} to {high:.0%}), which is wholly below 60%, so "
                 f"nothing will learn from it.\n{_ADVICE[found['subject']]}. If the pairs do not suit your aim, give "
-                "your own with audits.data=FILE. To go on regardless, pass audits=report."
+                "your own with audits.data=FILE, or as the audit's 'data' if the recipe lists it. To go on regardless, "
+                "pass audits=report."
             )
 
 

@@ -111,8 +111,6 @@ def _run_stage(
     try:
         with closing(StageProgress(name)) as progress:
             outcome = work(StageJournal(folder.path / name, tracker, progress))
-        # After a collapse, PPO's model is a copy of another's folder, with a card that is not about this stage.
-        (folder.path / name / "model" / "README.md").unlink(missing_ok=True)
         summary |= {
             "status": "done",
             "counts": {"read": len(inputs.data.records), **inputs.data.counts, **outcome.counts},

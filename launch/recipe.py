@@ -101,7 +101,7 @@ def _refuse_if_shadowed(key: str, stages: dict[str, Any]) -> None:
     takers = {
         name: stage
         for name, stage in stages.items()
-        if isinstance(stage, dict) and head in KINDS.get(str(stage.get("kind", name)), Settings).model_fields
+        if isinstance(stage, dict) and head in KINDS.get(_kind(name, stage), Settings).model_fields
     }
     if head in _INHERITED and takers and all(_sets(stage, key) for stage in takers.values()):
         raise CharterError(f"Every stage sets its own '{key}'. Set one, such as stages.{next(iter(takers))}.{key}.")
@@ -158,7 +158,8 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
         recipe = Recipe(stages={})
         problems.append(explain(error))
     stages: dict[str, Stage] = {}
-    for name, given in sorted(content["stages"].items(), key=lambda item: _borrows(*item)):
+    # These may take settings from other stages, so they are read last.
+    for name, given in sorted(content["stages"].items(), key=lambda item: _kind(*item) in ("audit", "evaluate")):
         try:
             stages[name] = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
         except ValidationError as error:
@@ -178,9 +179,8 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
     return recipe
 
 
-def _borrows(name: Any, given: Any) -> bool:
-    """Whether a stage may take settings from others, and so is read after them."""
-    return (given.get("kind", name) if isinstance(given, dict) else name) in ("audit", "evaluate")
+def _kind(name: Any, given: Any) -> str:
+    return str(given.get("kind", name) if isinstance(given, dict) else name)
 
 
 def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, Stage], audits: AuditPolicy) -> Stage:
@@ -188,7 +188,7 @@ def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, S
         raise CharterError(f"A stage's name is letters, digits, _ and -, and not one of {', '.join(_RESERVED_NAMES)}.")
     if not isinstance(given, dict):
         raise CharterError("A stage's settings are a mapping.")
-    kind = str(given.get("kind", name))
+    kind = _kind(name, given)
     if kind not in KINDS:
         raise CharterError(f"'{kind}' is not a stage kind. {suggest(kind, KINDS)}")
     defaults = {key: value for key, value in inherited.items() if key in KINDS[kind].model_fields}

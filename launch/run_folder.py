@@ -102,7 +102,9 @@ class RunFolder:
     def open_stage(self, name: str, stage: Stage, digests: Mapping[str, str]) -> None:
         """Keep the stage's folder if it was made from the same settings and inputs. If not, set it aside."""
         folder = self.path / name
-        if folder.exists() and (changed := _changes(json.loads((folder / "stage.json").read_bytes()), stage, digests)):
+        if folder.exists() and (
+            changed := changed_keys(json.loads((folder / "stage.json").read_bytes()), stage, digests)
+        ):
             aside = next(path for n in count(1) if not (path := self.path / "superseded" / f"{name}-{n}").exists())
             aside.parent.mkdir(exist_ok=True)
             folder.rename(aside)
@@ -126,7 +128,7 @@ def _write_json(path: Path, content: Mapping[str, Any]) -> None:
         scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def _changes(saved: dict[str, Any], stage: Stage, digests: Mapping[str, str]) -> list[str]:
+def changed_keys(saved: dict[str, Any], stage: Stage, digests: Mapping[str, str]) -> list[str]:
     """The keys that differ. Saved settings go through today's class, so a setting added since has its default."""
     if saved["settings"]["kind"] != stage.kind:
         return ["kind"]

@@ -11,7 +11,7 @@ from charter.data_prep.settings import Stage
 from charter.launch.recipe import KINDS
 from charter.launch.report.lines import rows
 from charter.launch.report.notes import read_principles, read_progress
-from charter.launch.run_folder import RunFolder, _changes
+from charter.launch.run_folder import RunFolder, changed_keys
 
 _PATH_KEYS = {"model", "critic", "tagger", "writer", "constitution", "source", "data_dir"}
 
@@ -102,7 +102,7 @@ def _consistent(stages: list[StageRecord]) -> Iterator[StageRecord]:
     for stage in stages:
         saved = json.loads((stage.path / "stage.json").read_bytes())
         wanted = type(stage.settings).model_validate(without_paths(stage.settings.model_dump(mode="json")))
-        if _changes({"settings": without_paths(saved["settings"]), "inputs": {}}, wanted, {}):
+        if changed_keys({"settings": without_paths(saved["settings"]), "inputs": {}}, wanted, {}):
             return
         named: dict[str, object] = dict(stage.settings.models())
         if constitution := getattr(stage.settings, "constitution", None):  # Its digest covers tags only for a tagger.

@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from charter.launch.privacy import LOOPBACK_ONLY, QUIET
+from tests.reports import wandb_records
 from tests.tiny import make_model, read_rows, stock, write_rows
 
 # The policy learns to say four words, each "good" or "bad". The reward model is taught to count the good ones.
@@ -39,9 +40,13 @@ stages:
     steps: 12
     episodes: 32
     max_new_tokens: 12
+    snapshots: 1
+    guard: {stop: false}
     trainer: {lr: 0.002, schedule: constant}
   before: {kind: generate, model: sft, data: prompts.txt, max_new_tokens: 12}
   after: {kind: generate, model: ppo, data: prompts.txt, max_new_tokens: 12}
+  evaluate: {model: sft, compare: {RL-CAI: ppo}, data: prompts.txt, judge: label, max_new_tokens: 12, shard_size: 16}
+audits: {mode: report, data: {source: pairs.jsonl, limit: 32}}
 show: {SL-CAI: before, RL-CAI: after}
 """
 SECRET = "0123456789abcdef0123456789abcdef01234567"
@@ -163,25 +168,33 @@ def test_a_run_ends_with_answers_and_its_model_and_leaves_no_process(finished):
     finished.assert_nothing_left()
 
 
+def test_the_reward_model_is_audited_and_a_zero_3_snapshot_is_evaluated(finished):
+    audit, evaluation = (
+        json.loads((finished.folder / "run" / stage / "summary.json").read_text())["results"]
+        for stage in ("reward_audit", "evaluate")
+    )
+    assert (audit["verdict"], audit["overlap"]["same"]) == ("passed", 32)
+    assert evaluation["models"] == ["start", "RL-CAI step 6", "RL-CAI"]
+    rows = read_rows(finished.folder / "run/evaluate/data.jsonl")
+    start, snapshot, _ = (sum(row["samples"][place].count("good") for row in rows) for place in range(3))
+    assert snapshot > start
+    assert finished.run("report", "run")[0] == f"{finished.folder / 'run/report.html'}\n"
+
+
 def test_two_workers_draw_different_samples_of_one_prompt(finished):
     pairs = read_rows(finished.folder / "run/pairs/data.jsonl")
     assert len({tuple(row["samples"]) for row in pairs}) > 16
 
 
 def test_wandb_has_one_group_with_a_curve_for_each_stage_and_no_key(finished):
-    from wandb.proto.wandb_internal_pb2 import Record
-
     groups, curves = set(), {}
     for path in (finished.folder / "run/wandb").glob("offline-run-*/*.wandb"):
-        # A seven-byte header, then records that each follow a checksum, a length and a type.
-        log, records, start = path.read_bytes(), [], 7
-        while start < len(log):
-            length = int.from_bytes(log[start + 4 : start + 6], "little")
-            records.append(Record.FromString(log[start + 7 : start + 7 + length]))
-            start += 7 + length
+        records = list(wandb_records(path))
         run = next(record.run for record in records if record.HasField("run"))
         groups.add(run.run_group)
-        curves[run.display_name] = sum(record.HasField("history") for record in records)
+        curves[run.display_name] = sum(
+            "time" in (item.key, *item.nested_key) for record in records for item in record.history.item
+        )
     assert len(groups) == 1
     assert curves == {
         path.parent.name: len(read_rows(path)) for path in (finished.folder / "run").glob("*/metrics.jsonl")
@@ -191,7 +204,7 @@ def test_wandb_has_one_group_with_a_curve_for_each_stage_and_no_key(finished):
 
 def test_the_same_command_again_does_no_work(finished):
     output, errors = finished.run("run", "r.yaml", "--out", "run")
-    assert (output, errors.count("already done"), "starting" in errors) == (finished.output, 10, False)
+    assert (output, errors.count("already done"), "starting" in errors) == (finished.output, 13, False)
 
 
 def test_chat_answers_a_prompt_or_each_line_that_is_typed(finished):

@@ -92,7 +92,7 @@ def fall_back(stage: Path, collapse: dict[str, Any], start: Path) -> dict[str, A
     with atomically(stage / "model") as scratch:
         scratch.mkdir()
         for path in kept[step].iterdir():
-            if path.is_file():
+            if path.is_file() and path.name != "README.md":  # That card is about another model.
                 shutil.copyfile(path, scratch / path.name)
     outcome = f"the snapshot from step {step}" if step else "the starting model"
     return {
