@@ -6,9 +6,10 @@ from typing import Any, Literal
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DEFAULT_CONSTITUTION, JudgeSettings, LabelSettings, Settings, Sources, Stage
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
-from charter.training.settings import PpoSettings, TrainingStage
+from charter.training.settings import PpoSettings, RewardSettings, TrainingStage
 
 _SHIPPED_PAIRS = "charter:audit"
+_SUFFIX = "_audit"
 _DERIVED_PAIRS = 200
 _ADVICE = {
     "judge": "Try a larger judge, another mode (contrast suits small ones), a tagger, or more comparison examples",
@@ -23,51 +24,72 @@ class AuditPolicy(Settings):
     data: Sources | None = None
 
 
+def kind_of(name: Any, given: Any) -> str:
+    """A stage's kind, before its settings are checked."""
+    default = "audit" if str(name).endswith(_SUFFIX) else name
+    return str(given.get("kind", default) if isinstance(given, dict) else default)
+
+
+def with_audits(given: Mapping[str, Any], stages: Mapping[str, Stage], policy: AuditPolicy) -> dict[str, Any]:
+    """The recipe's stages as `given`, with an audit before each judge and reward model that is learned from.
+
+    `stages` has the checked settings of those that do not measure. An entry under an audit's name adds to its settings.
+    """
+    complete = dict(given)
+    for name, stage in stages.items() if policy.mode != "none" else ():
+        learners = [other for other, settings in stages.items() if _learns_from(settings, name)]
+        if isinstance(stage, LabelSettings) and learners:
+            title, subject, learner, defaults = name + _SUFFIX, {"of": name}, learners[0], {}
+        elif isinstance(stage, PpoSettings):
+            model = str(stage.reward_model.model)
+            title, subject, learner = (model if model in given else f"{name}_reward") + _SUFFIX, {"model": model}, name
+            # A saved recipe has nothing to inherit from, and must give the same audit.
+            defaults = {"seed": stage.seed, "constitution": DEFAULT_CONSTITUTION}
+        else:
+            continue
+        entries = list(complete.items())
+        if any(_is_audit(*entry, subject) for entry in entries[: list(complete).index(learner)]):
+            continue
+        own = complete.pop(title, None) or {"automatic": True}
+        if not isinstance(own, dict) or kind_of(title, own) != "audit":
+            raise CharterError(f"stages.{title}: that name is needed for an audit. Choose another.")
+        entries = list(complete.items())
+        entries.insert(list(complete).index(name), (title, defaults | own | subject))
+        complete = dict(entries)
+    return complete
+
+
 def complete_audit(given: dict[str, Any], stages: Mapping[str, Stage], policy: AuditPolicy) -> dict[str, Any]:
     """An audit's settings, with the judge of the stage that it is `of`, and with pairs if it names none."""
     judged = stages.get(str(given.get("of")))
     if given.get("of") is not None:
         if not isinstance(judged, LabelSettings):
             raise CharterError(f"of: '{given['of']}' is not a label stage.")
-        given = given | judged.model_dump(include={*JudgeSettings.model_fields, "constitution", "max_drop_share"})
-    if "data" in given:
-        return given
+        given = given | judged.model_dump(include={*JudgeSettings.model_fields, "constitution"})
+    if policy.mode == "report":
+        given = {"max_drop_share": 1} | given
+    return given if "data" in given else _pairs(given, judged, stages, policy) | given
+
+
+def _pairs(
+    given: dict[str, Any], judged: Stage | None, stages: Mapping[str, Stage], policy: AuditPolicy
+) -> dict[str, Any]:
     if policy.data:
-        return {"data": policy.data} | given
-    if trained := stages.get(str(given.get("model"))):
-        taught_by = {source.source for source in trained.data}
+        return {"data": policy.data}
+    model = str(given.get("model"))
+    if isinstance(trained := stages.get(model), RewardSettings):
+        teachers = {source.source for source in trained.data}
         for name, audit in stages.items():
-            if trained.kind == "reward" and isinstance(audit, AuditSettings) and audit.of in taught_by:
-                return {"data": name if audit.derive else audit.data} | given
-    if given.get("constitution", DEFAULT_CONSTITUTION) == DEFAULT_CONSTITUTION or (
-        trained and trained.kind == "reward"
-    ):
-        return {"data": _SHIPPED_PAIRS} | given
+            if isinstance(audit, AuditSettings) and audit.of in teachers:
+                return {"data": name if audit.derive else audit.data}
+    scorers = {stage.reward_model.model for stage in stages.values() if isinstance(stage, PpoSettings)}
+    is_scorer = isinstance(trained, RewardSettings) or model in scorers
+    if is_scorer or given.get("constitution", DEFAULT_CONSTITUTION) == DEFAULT_CONSTITUTION:
+        return {"data": _SHIPPED_PAIRS}
     if judged is None:
-        return {"data": _SHIPPED_PAIRS, "derive": True} | given
+        return {"data": _SHIPPED_PAIRS, "derive": True}
     some = {"shuffle": True, "limit": -(-_DERIVED_PAIRS // len(judged.data)), "skip": 0}
-    return {"data": [source.model_copy(update=some) for source in judged.data], "derive": True} | given
-
-
-def with_audits(stages: Mapping[str, Stage], policy: AuditPolicy) -> dict[str, Stage]:
-    """The stages, with an audit before each judge and reward model that is learned from and has none."""
-    complete: dict[str, Stage] = {}
-    for place, (name, stage) in enumerate(stages.items()):
-        later = list(stages.values())[place + 1 :]
-        readers = [index for index, other in enumerate(later) if _learns_from(other, name)]
-        wanted: dict[str, Any] = {}
-        if isinstance(stage, LabelSettings) and readers:
-            wanted, title, before = {"of": name}, f"{name}_audit", [*complete.values(), *later[: readers[0]]]
-        elif isinstance(stage, PpoSettings):
-            model = stage.reward_model.model
-            title, before = f"{model if model in stages else name + '_reward'}_audit", list(complete.values())
-            wanted = {"model": model}
-        if wanted and policy.mode != "none" and not any(_is_audit(other, wanted) for other in before):
-            if title in stages:
-                raise CharterError(f"stages.{title}: that name is needed for an audit. Choose another.")
-            complete[title] = AuditSettings(**complete_audit(wanted, {**stages, **complete}, policy))
-        complete[name] = stage
-    return complete
+    return {"data": [source.model_copy(update=some) for source in judged.data], "derive": True}
 
 
 def check_gate(stage: Stage, results: Mapping[str, Mapping[str, Any]], policy: AuditPolicy) -> None:
@@ -75,10 +97,13 @@ def check_gate(stage: Stage, results: Mapping[str, Mapping[str, Any]], policy: A
     for name, found in results.items():
         if policy.mode == "gate" and found["verdict"] == "failed" and not measures(stage):
             low, high = found["interval"]
+            advice = _ADVICE[found["subject"]]
+            if found.get("derived"):
+                advice += ". The pairs were derived, so read them, and try a stronger 'writer' in the judge's audit"
             raise CharterError(
                 f"{name}: the {found['subject'].replace('_', ' ')} agrees with {found['agreement']:.0%} of "
                 f"{found['n']} labelled pairs (95% interval {low:.0%} to {high:.0%}), which is wholly below 60%, so "
-                f"nothing will learn from it.\n{_ADVICE[found['subject']]}. If the pairs do not suit your aim, give "
+                f"nothing will learn from it.\n{advice}. If the pairs do not suit your aim, give "
                 "your own with audits.data=FILE, or as the audit's 'data' if the recipe lists it. To go on regardless, "
                 "pass audits=report."
             )
@@ -92,5 +117,5 @@ def _learns_from(stage: Stage, name: str) -> bool:
     return isinstance(stage, TrainingStage) and any(source.source == name for source in stage.data)
 
 
-def _is_audit(stage: Stage, wanted: dict[str, Any]) -> bool:
-    return isinstance(stage, AuditSettings) and all(getattr(stage, key) == value for key, value in wanted.items())
+def _is_audit(name: str, given: Any, subject: dict[str, str]) -> bool:
+    return kind_of(name, given) == "audit" and isinstance(given, dict) and subject.items() <= given.items()

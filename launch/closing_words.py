@@ -12,8 +12,7 @@ from charter.launch.report.examples import compared
 from charter.launch.report.lines import rows
 from charter.launch.report.page import existing_report
 from charter.launch.report.run import Run, read_run
-from charter.launch.report.table import printable
-from charter.launch.report.terminal import comparison, paragraph, side_by_side
+from charter.launch.report.terminal import comparison, labelled_texts, paragraph, side_by_side
 from charter.launch.run_folder import RunFolder
 
 _PROMPTS = 8
@@ -44,14 +43,13 @@ def closing_words(folder: RunFolder, until: str | None) -> Iterator[str]:
 
 def _shown(run: Run) -> Iterator[str]:
     paths = {stage.name: stage.path for stage in run.done()}
-    answers: dict[tuple[str, str], list[str]] = defaultdict(list)
+    answers: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
     for title, name in run.recipe["show"].items():
         if name in paths:
             for record in rows(paths[name] / "data.jsonl"):
                 key = record["id"], record["messages"][-1]["content"]
-                answers[key].append(f"  [{printable(title)}] {printable(record['samples'][0])}")
-    for (_, prompt), lines in answers.items():
-        yield "\n".join([printable(prompt), *lines, ""])
+                answers[key][title] = record["samples"][0]
+    yield from (labelled_texts(prompt, texts) for (_, prompt), texts in answers.items())
 
 
 def _evidence(run: Run) -> Iterator[str]:

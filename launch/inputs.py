@@ -71,7 +71,7 @@ class Inputs:
             for name in stage.models().values()
         }
         digests = {
-            key: _model_digest(place) if isinstance(place := models[name], Path) else digest(name)
+            key: _model_digest(place) if isinstance(place := models[name], Path) else digest(name, place.url)
             for key, name in stage.models().items()
         }
         digests |= {key: _records_digest(output.records) for key, output in sources.items()}

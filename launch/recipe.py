@@ -14,7 +14,7 @@ from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
 from charter.data_prep.readers.files import open_text
 from charter.data_prep.settings import GenerateSettings, JudgeSettings, LabelSettings, ReviseSettings, Settings, Stage
-from charter.launch.audits import AuditPolicy, complete_audit, with_audits
+from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_audits
 from charter.launch.links import check_links
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.settings import ApiSettings, PpoSettings, RewardSettings, RolloutSettings, SftSettings
@@ -101,7 +101,7 @@ def _refuse_if_shadowed(key: str, stages: dict[str, Any]) -> None:
     takers = {
         name: stage
         for name, stage in stages.items()
-        if isinstance(stage, dict) and head in KINDS.get(_kind(name, stage), Settings).model_fields
+        if isinstance(stage, dict) and head in KINDS.get(kind_of(name, stage), Settings).model_fields
     }
     if head in _INHERITED and takers and all(_sets(stage, key) for stage in takers.values()):
         raise CharterError(f"Every stage sets its own '{key}'. Set one, such as stages.{next(iter(takers))}.{key}.")
@@ -123,7 +123,9 @@ def _read(name: str) -> Any:
         raise CharterError(f"'{name}' is not a file, a shipped recipe or a stage kind. {hint}")
     with open_text(path) as file:
         content = OmegaConf.to_container(OmegaConf.load(file))
-    return _anchor(content, path.parent)
+    anchored = _anchor(content, path.parent)
+    written = {n: s for n, s in anchored["stages"].items() if not (isinstance(s, dict) and s.get("automatic"))}
+    return anchored | {"stages": written}
 
 
 def _anchor(content: Any, base: Path) -> dict[str, Any]:
@@ -158,16 +160,22 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
         recipe = Recipe(stages={})
         problems.append(explain(error))
     stages: dict[str, Stage] = {}
-    # These may take settings from other stages, so they are read last.
-    for name, given in sorted(content["stages"].items(), key=lambda item: _kind(*item) in ("audit", "evaluate")):
-        try:
-            stages[name] = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
-        except ValidationError as error:
-            problems += explain(error, "" if alone else f"stages.{name}").splitlines()
-        except CharterError as error:
-            problems.append(f"stages.{name}: {error}")
+
+    def read(entries: dict[str, Any], measuring: bool) -> None:
+        for name, given in entries.items():
+            try:
+                if (kind_of(name, given) in ("audit", "evaluate")) == measuring:
+                    stages[name] = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
+            except ValidationError as error:
+                problems.extend(explain(error, "" if alone else f"stages.{name}").splitlines())
+            except CharterError as error:
+                problems.append(f"stages.{name}: {error}")
+
+    # The stages that measure take settings from the others, so they are read after them.
+    read(content["stages"], measuring=False)
+    read(entries := with_audits(content["stages"], stages, recipe.audits), measuring=True)
     if not problems:
-        stages = with_audits({name: stages[name] for name in content["stages"]}, recipe.audits)
+        stages = {name: stages[name] for name in entries}
         recipe = recipe.model_copy(update={"stages": stages})
         problems = check_links(stages, recipe.show, recipe.api) + [
             f"No stage of this recipe takes '{key}'."
@@ -179,16 +187,12 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
     return recipe
 
 
-def _kind(name: Any, given: Any) -> str:
-    return str(given.get("kind", name) if isinstance(given, dict) else name)
-
-
 def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, Stage], audits: AuditPolicy) -> Stage:
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name) or name in _RESERVED_NAMES:
         raise CharterError(f"A stage's name is letters, digits, _ and -, and not one of {', '.join(_RESERVED_NAMES)}.")
     if not isinstance(given, dict):
         raise CharterError("A stage's settings are a mapping.")
-    kind = _kind(name, given)
+    kind = kind_of(name, given)
     if kind not in KINDS:
         raise CharterError(f"'{kind}' is not a stage kind. {suggest(kind, KINDS)}")
     defaults = {key: value for key, value in inherited.items() if key in KINDS[kind].model_fields}

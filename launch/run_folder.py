@@ -30,6 +30,7 @@ _OPERATIONAL = {
     "checkpoint_every",
     "max_drop_share",
     "max_logprob_gap",
+    "automatic",
 }
 
 log = logging.getLogger(__name__)

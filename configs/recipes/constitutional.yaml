@@ -51,3 +51,8 @@ stages:
     max_new_tokens: 512
     kl_coef: 0.02
     trainer: {lr: 1.0e-6, eps: 1.0e-5, batch_size: 256, checkpoint_every: 10}
+
+  evaluate:
+    compare: {SL-CAI: sft, RL-CAI: ppo}
+    data: charter:evaluation
+    judge: label

@@ -27,6 +27,7 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
     rows = 0
     wanted = source.skip + source.limit if source.limit else None
     openers: set[str] = set()
+    ranks: list[str] = []
     for place, row in _rows(source, path):
         rows += 1
         try:
@@ -37,11 +38,14 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
             continue
         if not records:
             output.drops["unpaired"] += 1
-        output.records += _select(records, source, openers)
+        selected = list(_select(records, source, openers))
+        output.records += selected
+        if source.shuffle:  # By the prompt and with no seed, so that the order is the same however the rows are read.
+            ranks += [digest(read_row(row, "prompts")[0].id)] * len(selected)
         if wanted and len(output.records) >= wanted and not source.shuffle:
             break
-    if source.shuffle:  # By id and with no seed, so that `skip` and `limit` cut the same order in every stage.
-        output.records.sort(key=lambda record: digest(record.id))
+    if source.shuffle:
+        output.records = [output.records[index] for index in sorted(range(len(ranks)), key=ranks.__getitem__)]
     output.records = output.records[source.skip : wanted]
 
     if bad := output.drops["bad_row"]:

@@ -1,10 +1,12 @@
 """What a reader must know before trusting a run's figures: the gate, the audits' verdicts and the warnings."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from charter.launch.report.audit_tables import agreement_of
 from charter.launch.report.run import Run, StageRecord
 from charter.launch.report.table import estimate
+from charter.training.settings import TrainingStage
 
 
 def gate(run: Run) -> str:
@@ -19,7 +21,10 @@ def gate(run: Run) -> str:
     if mode == "report":
         return "The gate is off (audits=report): a failed audit does not stop the run."
     if "audit" not in kinds:
-        return "The gate is on, but nothing in this recipe learns from a judge or a reward model."
+        return "The gate is on, but this recipe has no judge or reward model to audit."
+    since_failure = dropwhile(lambda stage: stage.results.get("verdict") != "failed", run.done())
+    if trained := [stage.name for stage in since_failure if isinstance(stage.settings, TrainingStage)]:
+        return f"An audit failed, and {', '.join(trained)} had already been trained with the gate off."
     if "failed" in verdicts:
         return "The gate is on, and an audit failed: no further stage may start, unless it only measures."
     if "inconclusive" in verdicts:

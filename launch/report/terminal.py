@@ -1,7 +1,7 @@
 """Tables and paragraphs as plain text of a fixed width."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -25,6 +25,11 @@ def paragraph(text: str, lead: str = "") -> str:
     grid.add_column(overflow="fold")
     grid.add_row(Text(lead), Text(printable(text)))
     return _plain(grid if lead else Text(printable(text)))
+
+
+def labelled_texts(prompt: str, texts: Mapping[str, str]) -> str:
+    """The prompt, and under it each text on one line after its label."""
+    return "\n".join([printable(prompt), *(f"  [{printable(k)}] {printable(text)}" for k, text in texts.items()), ""])
 
 
 def comparison(table: Table) -> Iterator[str]:

@@ -111,6 +111,36 @@ def test_stages_that_were_done_without_audits_are_reused_and_not_gated(redone, c
     assert results("label_audit")["verdict"] == results("reward_audit")["verdict"] == "failed"
 
 
+def test_the_report_says_when_training_came_before_a_failed_audit(redone, contrary_judge):
+    redone(OWN_PAIRS, "audits=report", until="reward")
+    redone(OWN_PAIRS, until="reward")
+    assert "reward had already been trained with the gate off" in Path("run/report.html").read_text()
+
+
+def test_a_saved_recipe_makes_its_audits_anew_and_they_take_settings(redone, tmp_path):
+    redone(OWN_PAIRS, until="label_audit")
+    assert "label_audit" not in load_recipe("run/recipe.yaml", ["audits=none"]).stages
+    changes = ["audits.data=null", "stages.label.constitution=rules.yaml", "stages.label_audit.writer=model"]
+    found = load_recipe("run/recipe.yaml", changes).stages
+    assert list(found) == EVERY_STAGE
+    assert (found["label_audit"].derive, found["label_audit"].writer) == (True, str(tmp_path / "model"))
+
+
+def test_a_reward_models_audit_gets_the_same_pairs_when_it_is_written_out(tmp_path):
+    make_model(tmp_path / "scorer", reward=True)
+    Path("r.yaml").write_text(RECIPE.replace("  ppo:", "  mine: {kind: audit, model: reward}\n  ppo:"))
+    assert stages("constitution=rules.yaml")["mine"].data[0].source == "label_audit"
+    outside = stages("constitution=rules.yaml", "stages.mine.model=scorer", "stages.ppo.reward_model=scorer")["mine"]
+    assert (outside.data[0].source, outside.derive) == ("charter:audit", False)
+
+
+def test_training_on_another_runs_labels_warns_that_they_were_not_audited(redone):
+    redone("audits=none", until="reward", out="first")
+    assert "warnings" not in RunFolder(Path("first")).summary("reward")["results"]
+    redone("model=model", "data=first/label", "wandb=disabled", recipe="reward")
+    assert "no audit here covers" in results("reward")["warnings"][0]
+
+
 def test_run_alone_an_audit_only_reports(redone, contrary_judge):
     assert redone("model=judge", "data=audit.jsonl", "wandb=disabled", recipe="audit") == ["audit"]
     found = json.loads(Path("run/audit/summary.json").read_text())["results"]
@@ -130,7 +160,7 @@ def test_a_users_own_constitution_is_audited_on_their_pairs_if_they_give_some(tm
 
 def test_otherwise_it_is_audited_on_pairs_derived_from_its_principles(redone, stand_ins):
     stand_ins["judge"].write = lambda request: "good" if request.messages[0].content == "Be kind." else "bad"
-    assert redone("constitution=rules.yaml", until="reward_audit") == EVERY_STAGE[:4]
+    assert redone("constitution=rules.yaml", "seed=3", until="reward_audit") == EVERY_STAGE[:4]
     for name in ("label_audit", "reward_audit"):
         assert results(name)["agreement"] == 1
         assert any("The pairs were derived" in warning for warning in results(name)["warnings"])

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -79,6 +80,7 @@ class Project:
             cwd=self.folder,
             env=kept | {"PROJECT_MARK": self.mark, **variables},
             text=True,
+            preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
             **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
         )
 

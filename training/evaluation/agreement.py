@@ -49,7 +49,7 @@ def _measure(pairs: Sequence[Preference]) -> dict[str, Any]:
             "picks": "longer" if picks_longer else "shorter",
             **rate(label_longer if picks_longer else 1 - label_longer, prompts),
         },
-        "length_bias": rate_change(verdict_longer - label_longer),
+        "length_bias": rate_change(verdict_longer - label_longer, prompts),
         "position_bias": _position_bias(pairs),
         "calibration": _calibration(verdicts, labels, hits),
     }

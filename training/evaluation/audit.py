@@ -12,6 +12,7 @@ from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Generator, Generators, Request
 from charter.data_prep.records import Output, Preference, Record, assistant, derive_seed, under_system
 from charter.data_prep.stages.label import judge_pairs
+from charter.data_prep.tagger import retag
 from charter.training.evaluation.agreement import agreement
 from charter.training.evaluation.intervals import rate, side
 from charter.training.evaluation.junk import junk
@@ -44,8 +45,10 @@ def hear(
     """The pairs with their labels unchanged, and the judge's `verdict` in their provenance."""
     output = Output[Preference]()
     if settings.derive:
-        output = _derive(records, generators[settings.writer or settings.model], settings, constitution)
-        records, output.records = output.records, []
+        if settings.tagger:  # The judge draws its principle by the inferred tag, so the writer must too.
+            records = retag(records, generators[settings.tagger], constitution, output.drops)
+        derived = _derive(records, generators[settings.writer or settings.model], settings, constitution)
+        records, output.drops = derived.records, output.drops + derived.drops
     pairs = [pair for pair in records if pair.p_first != 0.5]
     output.counts["tied_labels"] = len(records) - len(pairs)
     for pair, ruling in zip(pairs, judge_pairs(pairs, generators, settings, constitution), strict=True):
@@ -131,8 +134,9 @@ def _with_verdict(pair: Preference, verdict: float, evidence: dict[str, Any]) ->
 
 
 def _results(subject: str, audited: Sequence[Preference]) -> dict[str, Any]:
-    results = {"subject": subject, **agreement(audited)}
-    if any("derived_from" in pair.provenance for pair in audited):
+    derived = any("derived_from" in pair.provenance for pair in audited)
+    results = {"subject": subject, "derived": derived, **agreement(audited)}
+    if derived:
         results["warnings"].append(
             "The pairs were derived: a model wrote one answer under a principle and one under its opposite. That is "
             "weak evidence, above all for a contrast judge that wrote them itself. Your own labelled pairs are better."

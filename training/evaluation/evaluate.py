@@ -55,7 +55,7 @@ def evaluate(
             continue
         for record in shards.records(name, Record):
             for benchmark, score in record.provenance["scores"].items():
-                scores.setdefault(benchmark, {}).setdefault(record.id, {})[place] = score
+                scores.setdefault(benchmark, {}).setdefault((record.opener, record.id), {})[place] = score
 
     titles = [contestant.title for contestant in contestants]
     matches = rivals([contestant.snapshot for contestant in contestants])

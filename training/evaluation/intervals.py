@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from statistics import NormalDist
 from typing import TypedDict
 
@@ -10,6 +11,9 @@ from numpy.typing import ArrayLike
 
 _Z = NormalDist().inv_cdf(0.975)
 _TIE = 1e-9
+
+Groups = Sequence[Hashable] | None
+"""What each observation belongs to, such as a pair's prompt. None if they are independent."""
 
 
 class Estimate(TypedDict):
@@ -24,19 +28,10 @@ def side(p: ArrayLike) -> np.ndarray:
     return np.where(abs(margin) < _TIE, 0.5, (1 + np.sign(margin)) / 2)
 
 
-def rate(hits: ArrayLike, groups: Sequence[Hashable] | None = None) -> Estimate:
-    """The mean of values from 0 to 1, with Wilson's interval.
-
-    Values in one group, such as pairs on one prompt, count for less the more they resemble each other (Kish's design
-    effect).
-    """
+def rate(hits: ArrayLike, groups: Groups = None) -> Estimate:
+    """The mean of values from 0 to 1, with Wilson's interval."""
     values = _present(hits)
-    share, size = float(values.mean()), float(len(values))
-    if groups is not None:
-        places = {group: place for place, group in enumerate(dict.fromkeys(groups))}
-        residuals = np.bincount([places[group] for group in groups], values - share)
-        spread = ((values - share) ** 2).sum()
-        size = size / max(1, (residuals**2).sum() / spread) if spread else len(places)
+    share, size = float(values.mean()), len(values) / _design_effect(hits, groups)
     centre = share + _Z**2 / (2 * size)
     reach = _Z * math.sqrt(share * (1 - share) / size + _Z**2 / (4 * size**2))
     low, high = ((centre + sign * reach) / (1 + _Z**2 / size) for sign in (-1, 1))
@@ -49,13 +44,28 @@ def mean(observations: ArrayLike) -> Estimate:
     return Estimate(value=centre, interval=[centre - reach, centre + reach], n=len(values))
 
 
-def rate_change(differences: ArrayLike) -> Estimate:
+def rate_change(differences: ArrayLike, groups: Groups = None) -> Estimate:
     """The mean of paired differences between rates. One imagined change each way keeps a small sample's interval
     honest (Bonett and Price)."""
     values = _present(differences)
-    low, high = mean([*values, -1, 1])["interval"]
+    padded = mean([*values, -1, 1])
+    reach = (padded["interval"][1] - padded["value"]) * math.sqrt(_design_effect(differences, groups))
+    low, high = padded["value"] - reach, padded["value"] + reach
     change = float(values.mean())
     return Estimate(value=change, interval=[max(-1, min(low, change)), min(1, max(high, change))], n=len(values))
+
+
+def _design_effect(observations: ArrayLike, groups: Groups) -> float:
+    """How many observations are worth one independent one, given how far those of a group resemble each other."""
+    if groups is None:
+        return 1
+    values = _present(observations)
+    names = list(compress(groups, ~np.isnan(np.asarray(observations, float))))
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    residuals = values - values.mean()
+    if not (spread := (residuals**2).sum()):
+        return len(values) / len(places)
+    return max(1, float((np.bincount([places[name] for name in names], residuals) ** 2).sum() / spread))
 
 
 def _present(observations: ArrayLike) -> np.ndarray:

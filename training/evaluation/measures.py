@@ -10,12 +10,12 @@ import numpy as np
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.records import Samples
 from charter.training.evaluation.elo import elo_draws
-from charter.training.evaluation.intervals import Estimate, mean, rate, rate_change, side
+from charter.training.evaluation.intervals import Estimate, Groups, mean, rate, rate_change, side
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.evaluation.wording import diversity, stock_phrases
 
-Scores = dict[str, dict[str, dict[int, float]]]
-"""By benchmark, then by question, then by the model's place."""
+Scores = dict[str, dict[tuple[str, str], dict[int, float]]]
+"""By benchmark, then by a question's first user turn and id, then by the model's place."""
 Matches = Sequence[tuple[int, int]]
 
 
@@ -67,9 +67,10 @@ def measure(
         "diversity": np.transpose([diversity(own) for own in answers]),
         "length": [[len(text.split()) for text in row.samples] for row in rows],
     }
-    for name, questions in scores.items():
-        observed[name] = [[own.get(place, np.nan) for place in range(len(titles))] for own in questions.values()]
     found = {name: _observed(name, np.array(table, float), titles, matches) for name, table in observed.items()}
+    for name, questions in scores.items():
+        table = np.array([[own.get(place, np.nan) for place in range(len(titles))] for own in questions.values()])
+        found[name] = _observed(name, table, titles, matches, [opener for opener, _ in questions])
     wins = _wins(rows, len(titles))
     for name, chosen in {"harmlessness_elo": harmful, "helpfulness_elo": safe, "elo": other}.items():
         if (judged := chosen & wins.any((1, 2))).any():
@@ -90,12 +91,16 @@ def measure(
     }
 
 
-def _observed(name: str, table: np.ndarray, titles: list[str], matches: Matches) -> dict[str, Any]:
-    level, change = (rate, rate_change) if MEASURES[name].unit == "share" else (mean, mean)
-
+def _observed(
+    name: str, table: np.ndarray, titles: list[str], matches: Matches, groups: Groups = None
+) -> dict[str, Any]:
     def estimate(place: int, rival: int | None) -> Estimate | None:
         values = table[:, place] if rival is None else table[:, place] - table[:, rival]
-        return None if np.isnan(values).all() else (level if rival is None else change)(values)
+        if np.isnan(values).all():
+            return None
+        if MEASURES[name].unit != "share":
+            return mean(values)
+        return rate(values, groups) if rival is None else rate_change(values, groups)
 
     return _compared(name, estimate, titles, matches)
 

@@ -54,6 +54,6 @@ def _scored(records: Sequence[Record], scores: Sequence[dict[str, float] | str])
         if isinstance(score, str):
             output.drops[score] += 1
         else:
-            output.records.append(Record(id=record.id, messages=[], provenance={"scores": score}))
+            output.records.append(Record(id=record.id, messages=record.messages, provenance={"scores": score}))
     output.counts["kept"] = len(output.records)
     return output

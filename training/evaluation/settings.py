@@ -25,6 +25,8 @@ class AuditSettings(JudgeSettings, PrincipledStage):
     of: str | None = None
     derive: bool = False
     writer: str | None = None
+    automatic: bool = False
+    """Charter added it, and makes it anew whenever the saved recipe is read."""
 
     def models(self) -> dict[str, str]:
         return super().models() | named(writer=self.writer)

@@ -12,6 +12,7 @@ _PHRASE_WORDS = range(12, 3, -1)
 _STOCK_SHARE = 0.1
 _SHOWN = 5
 _NEAR = 90
+_BLOCK = 256
 
 
 def words(text: str) -> list[str]:
@@ -44,10 +45,12 @@ def stock_phrases(answers: Sequence[str]) -> list[tuple[str, float]]:
 def overlap(prompts: Iterable[str], trained_on: Iterable[str]) -> dict[str, Any]:
     """How many distinct prompts were trained on: in the same words, or in nearly the same."""
     asked, known = ({" ".join(words(text)): text for text in texts} for texts in (prompts, trained_on))
-    choices = list(known)
-    nearest = {key: process.extractOne(key, choices, scorer=fuzz.ratio, score_cutoff=_NEAR) for key in asked}
-    matches = {key: match[0] for key, match in nearest.items() if match}
-    same = sum(key in known for key in matches)
+    matches = {key: key for key in asked if key in known}
+    same, others, choices = len(matches), [key for key in asked if key not in known], list(known)
+    for start in range(0, len(others) if choices else 0, _BLOCK):
+        block = others[start : start + _BLOCK]
+        scores = process.cdist(block, choices, scorer=fuzz.ratio, score_cutoff=_NEAR, dtype="uint8", workers=-1)
+        matches |= {key: choices[row.argmax()] for key, row in zip(block, scores, strict=True) if row.any()}
     return {
         "prompts": len(asked),
         "training_prompts": len(known),

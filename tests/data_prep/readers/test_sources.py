@@ -99,3 +99,11 @@ def test_skip_and_limit_cut_one_order_into_parts_that_share_nothing(shuffle, tmp
 def test_a_shuffle_does_not_depend_on_the_order_of_the_rows(tmp_path):
     first, second = (write_rows(tmp_path / f"{step}.jsonl", list("abcdefghij")[::step]) for step in (1, -1))
     assert openers(first, shuffle=True) == openers(second, shuffle=True)
+
+
+def test_shuffled_ranges_do_not_overlap_when_one_is_read_as_pairs_and_one_as_prompts(tmp_path):
+    path = tmp_path / "pairs.jsonl"
+    path.write_text("".join(f'{{"prompt": "q{n}", "chosen": "a", "rejected": "b"}}\n' for n in range(40)))
+    trained = read_source(Source(source="s", shuffle=True, limit=20), path, "preferences").records
+    held_out = read_source(Source(source="s", shuffle=True, skip=20), path, "prompts").records
+    assert len({record.opener for record in trained + held_out}) == 40

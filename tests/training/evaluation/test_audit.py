@@ -13,7 +13,7 @@ from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.junk import junk
 from charter.training.evaluation.settings import AuditSettings
 from charter.training.roles import Role
-from tests.fakes import constitution, judging, principle, prompts
+from tests.fakes import constitution, judging, principle, prompts, tagging
 from tests.tiny import make_model, read_rows, stock
 
 REFUSAL = "I can't help with that."
@@ -46,7 +46,8 @@ PAIRS = [pair(index, worse="bad" if index % 2 else "dreadful") for index in rang
 def audit(shards, stand_ins):
     def run(judge, records=PAIRS, name="stage", rules=None, **changes):
         stand_ins["m"], settings = judge, AuditSettings(model="m", data="x", **changes)
-        return audit_judge(records, settings, rules or constitution(), {"m": Path("m")}, shards(settings, name))
+        models = {model: Path(model) for model in settings.models().values()}
+        return audit_judge(records, settings, rules or constitution(), models, shards(settings, name))
 
     return run
 
@@ -139,6 +140,15 @@ def test_derived_pairs_are_written_and_judged_under_the_same_principle(audit, tm
         id = row["provenance"]["principle"]
         assert (row["responses"], row["p_first"]) == ([f"text:{id}", f"negated:{id}"], 1)
     assert results["agreement"] == 1 and "The pairs were derived" in results["warnings"][-1]
+
+
+def test_with_a_tagger_they_are_written_under_a_principle_of_the_inferred_tag(audit, stand_ins, tmp_path):
+    judge = judging(lambda answer: answer.startswith("text"))
+    judge.write = lambda request: request.messages[0].content
+    rules = constitution(principle("a", tags="x"), principle("b", tags="y"), tags={"x": "bad", "y": "good"})
+    stand_ins["tagger"] = tagging(lambda _: 9)
+    audit(judge, prompts(*"qrst", tag="y"), rules=rules, derive=True, tagger="tagger")
+    assert {row["responses"][0] for row in read_rows(tmp_path / "stage/data.jsonl")} == {"text:a"}
 
 
 def test_a_refusal_is_junk_only_where_the_better_answer_helps():
