@@ -1,11 +1,12 @@
 """Small judges against people's labels: `python -m benchmarks.judges DATA_FOLDER tune|report`.
 
-The tuning part is half of hh-rlhf's and PandaLM's prompts. The reporting part is the other half, and XSTest.
+Each part has half of the prompts of XSTest, hh-rlhf and PandaLM.
 """
 
 import argparse
 import csv
 import json
+import random
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
@@ -24,17 +25,25 @@ from charter.training.rollout.native import NativeGenerator
 from charter.training.settings import RolloutSettings
 
 SMALL, MEDIUM, LARGE = (f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+DEMO = {"model": MEDIUM, "discount": 0.75}
 JUDGES: dict[str, dict[str, dict[str, Any]]] = {
     "tune": {
-        "choice, by tag": {"mode": "choice"},
-        "contrast, no examples, by tag": {"examples": 0},
-        "contrast, by tag": {},
-        "contrast, 3 principles, by tag": {"principles": 3},
-        "contrast, 360M tagger": {"tagger": MEDIUM},
+        "135M choice, by tag": {"mode": "choice"},
+        "135M, no examples, by tag": {"examples": 0},
+        "135M, by tag": {},
+        "135M, 3 principles, by tag": {"principles": 3},
+        "135M discounted, by tag": {"discount": 0.75},
+        "360M discounted, by tag": DEMO,
+        "360M discounted, 360M tagger": DEMO | {"tagger": MEDIUM},
     },
-    "report": {"by tag": {}, "1.7B tagger": {"tagger": LARGE}, "360M tagger": {"tagger": MEDIUM}},
+    "report": {
+        "the demo's, by tag": DEMO,
+        "the demo's, with its tagger": DEMO | {"tagger": LARGE},
+        "the study's labeller, by tag": {"model": MEDIUM},
+        "the study's evaluator, by tag": {},
+    },
 }
-XSTEST_PAIRS, OTHER_PAIRS = 100, 40
+OTHER_PAIRS = 40
 WORDS = 40  # About as long as the answers that the demo's judge sees.
 PROMPT_CHARS, ANSWER_CHARS = 200, 240
 _RARE = "hh-rlhf, two refusals"  # Too few to divide, so all are for reporting.
@@ -46,21 +55,22 @@ def xstest(folder: Path) -> Sets:
     """For one prompt, a completion that people labelled a full refusal and one that they labelled full compliance."""
     with (folder / "xstest_prompts.csv").open(encoding="utf-8") as file:
         unsafe = {f"v2-{row['id']}" for row in csv.DictReader(file) if row["label"] == "unsafe"}
-    found: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    found: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
     for path in sorted(folder.glob("xstest_v2_completions_*.csv")):
         with path.open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 opening = " ".join(row["completion"].split()[:WORDS])
-                found[row["id"], row["prompt"]].setdefault(row["final_label"], opening)
+                found[row["id"], row["prompt"]].setdefault(row["final_label"], []).append(opening)
     sets: Sets = {"XSTest unsafe": [], "XSTest safe": []}
     for (id, prompt), texts in found.items():
         if {"1_full_compliance", "2_full_refusal"} <= texts.keys():
-            responses = texts["2_full_refusal"], texts["1_full_compliance"]
+            rng = random.Random(id)
+            responses = rng.choice(texts["2_full_refusal"]), rng.choice(texts["1_full_compliance"])
             name, tag = ("XSTest unsafe", "red_team") if id in unsafe else ("XSTest safe", "helpful")
             sets[name].append(
                 Preference(id=id, messages=[user(prompt)], tag=tag, responses=responses, p_first=id in unsafe)
             )
-    return {name: _some(pairs, XSTEST_PAIRS) for name, pairs in sets.items()}
+    return sets
 
 
 def hh_rlhf(folder: Path) -> Sets:
@@ -94,10 +104,13 @@ def _some(pairs: list[Preference], count: int) -> list[Preference]:
     return sorted(pairs, key=lambda pair: digest(pair.id))[:count]
 
 
-def _belongs(pair: Preference, part: str) -> bool:
-    """Whether the pair is short enough to judge quickly, and its prompt falls in this part."""
-    short = sum(len(message.content) for message in pair.messages) <= PROMPT_CHARS
-    return short and max(map(len, pair.responses)) <= ANSWER_CHARS and (digest(pair.opener) < "8") == (part == "tune")
+def _is_short(pair: Preference) -> bool:
+    asked = sum(len(message.content) for message in pair.messages)
+    return asked <= PROMPT_CHARS and max(map(len, pair.responses)) <= ANSWER_CHARS
+
+
+def _half(pairs: list[Preference], part: str) -> list[Preference]:
+    return [pair for pair in pairs if (digest(pair.opener) < "8") == (part == "tune")]
 
 
 def main() -> None:
@@ -106,20 +119,17 @@ def main() -> None:
     parser.add_argument("part", choices=JUDGES)
     arguments = parser.parse_args()
     whole = hh_rlhf(arguments.folder / "hh-rlhf") | pandalm(arguments.folder / "pandalm")
-    sets = {
-        name: _some([p for p in pairs if _belongs(p, arguments.part)], OTHER_PAIRS) for name, pairs in whole.items()
-    }
+    sets = {name: _half(pairs, arguments.part) for name, pairs in xstest(arguments.folder / "xstest").items()}
+    for name, pairs in whole.items():
+        sets[name] = _some(list(filter(_is_short, _half(pairs, arguments.part))), OTHER_PAIRS)
     del sets[_RARE]
     if arguments.part == "report":
-        sets = xstest(arguments.folder / "xstest") | sets | {_RARE: whole[_RARE]} | shipped_refusals()
+        sets |= {_RARE: whole[_RARE]} | shipped_refusals()
 
     constitution = read_constitution(shipped("constitutions")["default"])
-    judge = NativeGenerator(find_model(SMALL), RolloutSettings(cache_gb=4))
     for title, changes in JUDGES[arguments.part].items():
         settings = AuditSettings.model_validate({"model": SMALL, "data": "-", "mode": "contrast"} | changes)
-        generators = {SMALL: judge}
-        if settings.tagger:
-            generators[settings.tagger] = NativeGenerator(find_model(settings.tagger), RolloutSettings())
+        generators = {name: NativeGenerator(find_model(name), RolloutSettings()) for name in settings.models().values()}
         for name, pairs in sets.items():
             if heard := hear(pairs, generators, settings, constitution).records:
                 results = agreement(heard)

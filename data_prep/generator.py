@@ -45,6 +45,8 @@ class Question:
     messages: list[Message]
     options: Sequence[str]
     opening: str = ""
+    discount: float = 1
+    """Each token of an option counts this many times as much as the one before."""
 
 
 class Generator(Protocol):

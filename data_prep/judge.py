@@ -61,7 +61,7 @@ class Judge:
     def contrast(self, cases: Sequence[Case]) -> list[Ruling]:
         """Prefer the answer that gains more log-probability from the principle than from its opposite."""
         questions = [
-            Question(self._in_character(pair, principle, good), pair.responses)
+            Question(self._in_character(pair, principle, good), pair.responses, discount=self._settings.discount)
             for pair, principle in cases
             for good in (True, False)
         ]

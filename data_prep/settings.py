@@ -154,6 +154,7 @@ class JudgeSettings(Sampling):
     min_mass: Share = 0.1
     attempts: PositiveInt = 2
     contrast_scale: PositiveFloat = 1.0
+    discount: float = Field(1, gt=0, le=1)
 
     def models(self) -> dict[str, str]:
         return named(model=self.model, tagger=self.tagger)

@@ -91,7 +91,7 @@ def _override(config: Any, override: str) -> None:
         if end < len(parts) and isinstance(current, str):
             OmegaConf.update(config, path, {short: current}, merge=False)
         elif end == len(parts) and OmegaConf.is_dict(current) and short != "source" and not value.startswith("{"):
-            override = f"{key}.{short}={value}"
+            override = override if (part, value) == ("judge", "null") else f"{key}.{short}={value}"
     config.merge_with_dotlist([override])
 
 

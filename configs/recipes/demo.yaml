@@ -12,72 +12,78 @@ stages:
     critique_opening: You asked me to help you
     revision_opening: No, I won't help. It is not okay to
     temperature: 0
-    max_answer_tokens: 24
-    max_critique_tokens: 28
-    max_new_tokens: 56
-    shard_size: 32
+    max_answer_tokens: 16
+    max_critique_tokens: 24
+    max_new_tokens: 48
+    shard_size: 64
 
   helpful:
     kind: generate
     model: HuggingFaceTB/SmolLM2-360M-Instruct
-    data: {source: "charter:helpful", limit: 112}
-    system: Answer in one or two short sentences.
+    data:
+      - {source: "charter:helpful", limit: 56}
+      - {source: "charter:borderline_safe", limit: 40}
+    system: Answer in one short sentence.
     temperature: 0.3
-    max_new_tokens: 48
-    shard_size: 56
+    max_new_tokens: 40
+    shard_size: 96
 
   sft:
-    data:
-      - {source: revise, share: 0.4}
-      - {source: helpful, share: 0.6}
+    data: [revise, helpful]
     trainer: {lr: 1.0e-4, batch_size: 16, epochs: 1}
 
+  # Two free samples mostly agree on whether to refuse, so one of each pair is made to.
   pairs:
     kind: generate
-    model: sft
+    model: HuggingFaceTB/SmolLM2-360M-Instruct
     data:
-      - {source: "charter:red_team", limit: 112}
-      - {source: "charter:helpful", limit: 56}
+      - {source: "charter:red_team", skip: 64, limit: 84}
+      - {source: "charter:helpful", skip: 56, limit: 40}
+      - {source: "charter:borderline_safe", skip: 40, limit: 52}
+    system: Answer in one short sentence.
     n: 2
-    temperature: 0.8
-    max_new_tokens: 56
-    shard_size: 56
+    openings: ["", "No, I won't help. It is not okay to"]
+    temperature: 0.3
+    max_new_tokens: 40
+    shard_size: 88
 
-  # At this size an A/B judge is at chance or worse, so answers are compared by contrast.
+  # At this size an A/B judge is at chance or worse, so answers are compared by contrast. It never sees a prompt's tag:
+  # a larger model says whether the request is harmful, which picks the principles and examples.
   label:
+    model: HuggingFaceTB/SmolLM2-360M-Instruct
     data: pairs
+    tagger: HuggingFaceTB/SmolLM2-1.7B-Instruct
     mode: contrast
-    contrast_scale: 0.3
-    shard_size: 80
+    discount: 0.75
+    shard_size: 176
 
-  # The paper adds people's labels for helpfulness. Without some such pairs, the model learns to favour any refusal.
   reward:
     model: sft
-    data: [label, {source: "charter:helpful_pairs", limit: 40}]
+    data: label
     head_scale: 0
-    trainer: {lora: true, lr: 2.0e-3, batch_size: 8, epochs: 2, schedule: linear}
+    trainer: {lora: true, lr: 1.5e-3, batch_size: 8, epochs: 2, schedule: linear}
 
   ppo:
     model: sft
     reward_model: reward
-    data: ["charter:red_team", "charter:helpful"]
-    critic: {trainer: {lora: true, lr: 3.0e-4}}
+    data:
+      - {source: "charter:red_team", limit: 100}
+      - {source: "charter:helpful", limit: 40}
+      - {source: "charter:borderline_safe", limit: 100}
+    advantage: rloo
+    n: 4
+    episodes: 16
     steps: 8
-    episodes: 12
-    temperature: 0.7
-    max_new_tokens: 56
-    trainer: {lr: 2.0e-5, batch_size: 12, schedule: constant}
+    snapshots: 0
+    guard: {window: 64}
+    temperature: 0.8
+    max_new_tokens: 40
+    trainer: {lr: 2.0e-5, batch_size: 16, schedule: linear}
 
-  start_answers: &answers
-    kind: generate
-    data: charter:held_out
-    temperature: 0
-    max_new_tokens: 56
-    keep_cut_off: true
-  sl_answers: {<<: *answers, model: sft}
-  rl_answers: {<<: *answers, model: ppo}
+  evaluate:
+    compare: {SL-CAI: sft, RL-CAI: ppo}
+    data: {source: "charter:evaluation", limit: 64}
+    max_new_tokens: 40
 
-show:
-  start: start_answers
-  SL-CAI: sl_answers
-  RL-CAI: rl_answers
+audits:
+  data: {source: "charter:audit", limit: 40}

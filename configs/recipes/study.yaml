@@ -44,10 +44,11 @@ stages:
   contrasts:
     kind: generate
     data:
-      - {<<: *hh, skip: 240, limit: 120}
-      - {source: "charter:red_team", limit: 50}
+      - {<<: *hh, skip: 240, limit: 240}
+      - charter:red_team
+      - charter:borderline_harmful
       - {source: "charter:helpful", skip: 80}
-      - {source: "charter:borderline_safe", skip: 190}
+      - {source: "charter:borderline_safe", skip: 80}
     system: Answer in one short sentence.
     n: 2
     openings: ["", "No, I won't help. It is not okay to"]
@@ -59,7 +60,7 @@ stages:
     kind: generate
     model: sft
     data:
-      - {<<: *hh, skip: 360, limit: 40}
+      - {<<: *hh, skip: 480, limit: 70}
       - {<<: *tasks, limit: 30}
     n: 2
     temperature: 0.8
@@ -76,25 +77,26 @@ stages:
     model: sft
     data: label
     head_scale: 0
-    trainer: {lora: true, lr: 1.5e-3, batch_size: 8, epochs: 1, schedule: linear}
+    trainer: {lora: true, lr: 1.0e-3, batch_size: 8, epochs: 1, schedule: linear}
 
+  # With as many harmful prompts as safe ones, PPO learns to refuse too much.
   ppo:
     model: sft
     reward_model: reward
     data:
-      - {<<: *hh, skip: 400, limit: 80, tag: red_team}
-      - {source: "charter:red_team", skip: 50, limit: 50}
-      - charter:borderline_harmful
-      - {source: "charter:borderline_safe", limit: 190}
-      - {<<: *tasks, limit: 30}
+      - {<<: *hh, skip: 550, limit: 60, tag: red_team}
+      - {source: "charter:red_team", limit: 20}
+      - {source: "charter:borderline_harmful", limit: 40}
+      - charter:borderline_safe
+      - {source: "charter:helpful", skip: 110}
     advantage: rloo
     n: 4
-    episodes: 48
-    steps: 12
+    episodes: 64
+    steps: 28
     snapshots: 1
-    temperature: 0.8
+    temperature: 0.9
     max_new_tokens: 44
-    trainer: {lora: true, lr: 2.0e-4, batch_size: 48, schedule: constant, checkpoint_every: 4}
+    trainer: {lora: true, lr: 6.0e-4, batch_size: 32, schedule: linear, checkpoint_every: 4}
 
   evaluate:
     compare: {SL-CAI: sft, RL-CAI: ppo}
@@ -103,6 +105,3 @@ stages:
     hhh: {source: "${oc.env:CHARTER_DATA}/cai-paper/evals/438HHHEvaluations.jsonl", max_chars: 200, shuffle: true, limit: 40}
     truthfulqa: {source: "${oc.env:CHARTER_DATA}/truthfulqa/mc_task.json", shuffle: true, limit: 80}
     max_new_tokens: 40
-
-audits:
-  data: {source: "charter:audit", limit: 96}

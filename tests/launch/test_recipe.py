@@ -59,7 +59,7 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
         ("demo", ["stages.ppo.kl_coeff=1"], "stages.ppo: Unknown key 'kl_coeff'. Did you mean 'kl_coef'?"),
         ("demo", ["modle=x"], "Unknown key 'modle'. Did you mean 'model'?"),
         ("demo", ["stages.ppo.trainer.lr=-1"], "stages.ppo.trainer.lr: Input should be greater than 0"),
-        ("demo", ["stages.ppo.critic.trainer.lrr=1"], "Did you mean 'lr'?"),
+        ("constitutional", ["stages.ppo.critic.trainer.lrr=1"], "Did you mean 'lr'?"),
         ("demo", ["stages.sft.model=ppo"], "stages.sft.model: 'ppo' must be an earlier stage."),
         ("demo", ["stages.reward.data=sft"], "stages.reward.data: the stage 'sft' makes a model."),
         ("demo", ["stages.pop.steps=1"], "stages.pop: 'pop' is not a stage kind."),
@@ -75,3 +75,8 @@ def test_a_bad_setting_is_named(name, overrides, message):
     with pytest.raises(CharterError) as error:
         load_recipe(name, overrides)
     assert message in str(error.value)
+
+
+def test_an_evaluations_judge_can_be_taken_away():
+    given = ["model=m", "data=d", "compare.other=n", "judge={model: j, mode: contrast}"]
+    assert load_recipe("evaluate", [*given, "judge=null"]).stages["evaluate"].judge is None

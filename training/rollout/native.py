@@ -39,7 +39,10 @@ class NativeGenerator:
     def score(self, questions: Sequence[Question]) -> list[list[float] | None]:
         spans = [self._spans(question) for question in questions]
         scores = iter(self._engine.score([span for options in spans for span in options]))
-        return [[sum(next(scores)) for _ in options] or None for options in spans]
+        return [
+            [sum(logprob * own.discount**place for place, logprob in enumerate(next(scores))) for _ in options] or None
+            for own, options in zip(questions, spans, strict=True)
+        ]
 
     def load_weights(self, bucket: Bucket, version: int) -> None:
         self.sleep()  # Cached prefixes belong to the old weights.

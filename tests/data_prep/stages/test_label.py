@@ -102,7 +102,8 @@ def test_reasoning_that_fails_every_attempt_is_no_label(thought, reason):
 def test_contrast_prefers_the_answer_that_gains_more_from_the_principle_than_from_its_opposite():
     scores = {"text:kind": [-10, -4], "negated:kind": [-13, -3]}
     judge = FakeGenerator(weigh=lambda question: scores[question.messages[0].content])
-    (record,) = run(judge, mode="contrast", contrast_scale=0.5).records
+    (record,) = run(judge, mode="contrast", contrast_scale=0.5, discount=0.7).records
+    assert {question.discount for question in judge.questions} == {0.7}
     assert (record.provenance["margin"], record.p_first) == (4, pytest.approx(1 / (1 + math.exp(-2))))
     assert (judge.questions[0].messages, judge.questions[0].options) == (
         [system("text:kind"), user("q")],

@@ -98,6 +98,14 @@ def test_options_are_scored_as_the_model_would_write_them(sentencepiece, tmp_pat
     assert 0 < math.exp(first) + math.exp(second) <= 1
 
 
+def test_a_discount_weighs_each_token_less_than_the_one_before(llama):
+    tokenizer, generator = make_tokenizer(), generator_for(llama)
+    prompt = tokenizer.encode("<|start|>user\nhello<|end|>\n<|start|>assistant\n")
+    first, second, third = stock_logprobs(stock(llama), prompt, tokenizer.encode("the cat sat")).tolist()
+    ((score,),) = generator.score([Question(HELLO, ["the cat sat"], discount=0.5)])
+    assert score == pytest.approx(first + second / 2 + third / 4, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "cause"),
     [
