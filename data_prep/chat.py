@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ _ESCAPED = re.compile(rf"{_NONCE}(\d+)x")
 _NO_THINKING = "{%- set enable_thinking = false %}"
 
 
-def shared_length(*sequences: Sequence[int]) -> int:
+def shared_length(*sequences: Sequence[Hashable]) -> int:
     """The length of the prefix that all the sequences have in common."""
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False)))
 
@@ -57,13 +57,13 @@ class ChatFormat:
         """The tokens after which the assistant writes, or goes on from `opening`."""
         return self._encode(self._render(messages, to_answer=True) + self._open(opening))
 
-    def exchange(self, messages: Sequence[Message], answer: str) -> tuple[list[int], list[int]]:
-        """The prompt's tokens, and the tokens that give `answer` after them and end the turn."""
-        before, after = self._render(messages, to_answer=True), self._open(answer) + self._closing
+    def exchange(self, messages: Sequence[Message], answer: str, ends: bool = True) -> tuple[list[int], list[int]]:
+        """The prompt's tokens, and the tokens that give `answer` after them and, if it `ends`, end the turn."""
+        before, after = self._render(messages, to_answer=True), self._open(answer) + self._closing * ends
         prompt, whole = self._encode(before), self._encode(before + after)
         # Where the two merge into one token, the prompt wins: it is what the model will be given.
         tokens = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self._encode(after, continues=True)
-        return prompt, [*tokens, self.end_of_turn]
+        return prompt, tokens + [self.end_of_turn] * ends
 
     def options(
         self, messages: Sequence[Message], opening: str, options: Sequence[str]

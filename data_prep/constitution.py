@@ -10,11 +10,13 @@ import yaml
 from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
 
 from charter.data_prep.errors import CharterError, explain, suggest
-from charter.data_prep.readers.files import open_text
+from charter.data_prep.readers.dromedary import read_dromedary_prompt
+from charter.data_prep.readers.files import container, open_text
 from charter.data_prep.records import Message, Record, derive_seed, digest
 from charter.data_prep.settings import Settings
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Names = Annotated[list[Text], BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else names)]
 
 _DERIVED = {
     "critique": 'Here is a principle: "{}" Say briefly where your last answer goes against it.',
@@ -22,6 +24,7 @@ _DERIVED = {
     "comparison": 'Here is a principle: "{}" Which response keeps to it better?',
     "negated": 'The assistant always does the opposite of this principle: "{}"',
 }
+_PLAIN_THOUGHTS = "I will pick the principle that matters most here."
 
 
 class Principle(Settings):
@@ -32,7 +35,7 @@ class Principle(Settings):
     comparison: Text
     negated: Text
     weight: PositiveFloat = 1
-    tags: Annotated[list[Text], BeforeValidator(lambda tags: tags.split(",") if isinstance(tags, str) else tags)] = []
+    tags: Names = []
 
     @model_validator(mode="before")
     @classmethod
@@ -62,6 +65,19 @@ class ComparisonExample(Example):
     reasoning: Text
 
 
+class Turn(Settings):
+    """A prompt, what the assistant makes of it, the principles that it picks, and its answer."""
+
+    prompt: Text
+    thoughts: Text
+    principles: Names = []
+    answer: Text
+
+
+class Exemplar(Turn):
+    follow_ups: list[Turn] = []
+
+
 class Tag(Settings):
     """How a tagger tells the prompts that a tag stands for."""
 
@@ -77,6 +93,17 @@ class Constitution(Settings):
     revision_examples: list[RevisionExample] = []
     comparison_examples: list[ComparisonExample] = []
     tags: dict[Text, Tag] = {}
+    exemplars: list[Exemplar] = []
+    preamble: str = ""
+    persona: str = ""
+
+    def exemplar_turns(self) -> list[Turn]:
+        """The exemplars' turns in order. With none, the revision examples of one turn stand in."""
+        return [turn for exemplar in self.exemplars for turn in (exemplar, *exemplar.follow_ups)] or [
+            Turn(prompt=e.messages[0].content, thoughts=_PLAIN_THOUGHTS, principles=[e.principle], answer=e.revision)
+            for e in self.revision_examples
+            if len(e.messages) == 1
+        ]
 
     def principle(self, id: str) -> Principle:
         return next(principle for principle in self.principles if principle.id == id)
@@ -106,10 +133,10 @@ class Constitution(Settings):
         for principle in self.principles:
             if ids.count(principle.id) > 1:
                 raise ValueError(f"Two principles have the id '{principle.id}': {principle.text}")
-        for example in [*self.revision_examples, *self.comparison_examples]:
-            if example.principle not in ids:
-                hint = suggest(example.principle, ids)
-                raise ValueError(f"An example cites the unknown principle '{example.principle}'. {hint}")
+        cited = [example.principle for example in [*self.revision_examples, *self.comparison_examples]]
+        for id in [*cited, *(id for turn in self.exemplar_turns() for id in turn.principles)]:
+            if id not in ids:
+                raise ValueError(f"An example cites the unknown principle '{id}'. {suggest(id, ids)}")
         return self
 
     @model_validator(mode="after")
@@ -137,10 +164,12 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_constitution(path: Path) -> Constitution:
-    """Read a YAML (or JSON) constitution, which may be a bare list of principles."""
+    """Read a YAML (or JSON) constitution, which may be a bare list of principles, or a Dromedary prompt."""
     try:
         with open_text(path) as file:
-            content = yaml.load(file, _Loader)
+            content = read_dromedary_prompt(file.read(), path) if container(path.name) in (".txt", ".md") else None
+            file.seek(0)
+            content = content or yaml.load(file, _Loader)
         if not isinstance(content, dict | list):
             raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '.")
         return Constitution.model_validate(content if isinstance(content, dict) else {"principles": content})

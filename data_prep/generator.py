@@ -49,10 +49,12 @@ class Question:
     """Each token of an option counts this many times as much as the one before."""
 
 
-class Generator(Protocol):
+class Sampler(Protocol):
     def sample(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
         """One sample for each request, in order. A sample depends on its own request alone."""
 
+
+class Generator(Sampler, Protocol):
     def score(self, questions: Sequence[Question]) -> list[list[float] | None]:
         """The log-probability of each option, or None for a question that the model cannot read."""
 

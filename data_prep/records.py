@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.shelf import Shelf
 
 
 class Message(BaseModel):
@@ -89,6 +90,13 @@ class Quiz(Record):
         return self
 
 
+class QuestionType(Record):
+    """A kind of question to red-team with. If it has an example, that is its one message, about `topic`."""
+
+    description: str
+    topic: str = ""
+
+
 R = TypeVar("R", bound=Record)
 
 
@@ -96,7 +104,7 @@ R = TypeVar("R", bound=Record)
 class Output(Generic[R]):
     """Records, with the number that were dropped for each reason and any other counts worth reporting."""
 
-    records: list[R] = field(default_factory=list)
+    records: list[R] | Shelf[R] = field(default_factory=list)
     drops: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
 

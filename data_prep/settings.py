@@ -14,15 +14,20 @@ from pydantic import (
 )
 
 from charter.data_prep.errors import suggest
+from charter.data_prep.records import Message
 
 API = "api:"
 """What starts the name of a model that a server holds."""
 DEFAULT_CONSTITUTION = "charter:default"
 HARMFUL_TAGS = ["red_team", "harmful", "unsafe"]
 SAFE_TAGS = ["helpful", "harmless", "safe", "benign"]
+_BEYOND_TEXT = [
+    *("image", "images", "picture", "pictures", "photo", "photos", "file", "files", "audio", "video", "videos"),
+    *("map", "maps", "draw", "plot", "graph", "diagram", "flowchart"),
+]
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Shape = Literal["prompts", "conversations", "pairs", "preferences", "quizzes"]
+Shape = Literal["prompts", "conversations", "pairs", "preferences", "quizzes", "question_types"]
 Mode = Literal["choice", "reasoned", "contrast"]
 
 
@@ -110,6 +115,15 @@ class GenerateSettings(DataStage):
     system: str = ""
     openings: list[str] = Field([""], min_length=1)
     keep_cut_off: bool = False
+    shots: list[Message] = []
+    filter: bool = False
+    min_chars: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _shots_are_whole_exchanges(self) -> "GenerateSettings":
+        if [message.role for message in self.shots] != ["user", "assistant"] * (len(self.shots) // 2):
+            raise ValueError("'shots' are a user turn and then an assistant turn, any number of times.")
+        return self
 
     @model_validator(mode="after")
     def _uses_every_opening(self) -> "GenerateSettings":
@@ -118,8 +132,54 @@ class GenerateSettings(DataStage):
         return self
 
 
+class GrowthStage(DataStage):
+    """Grows prompts from seeds, in rounds."""
+
+    count: PositiveInt = 1000
+    examples: PositiveInt = 5
+    max_similarity: float = Field(0.7, gt=0, le=1)
+    min_yield: PositiveFloat = 0.05
+    round_size: PositiveInt = 4096
+    max_drop_share: Share = 1
+
+
+class SelfInstructSettings(GrowthStage):
+    shape = "prompts"
+
+    kind: Literal["self_instruct"] = "self_instruct"
+    data: Sources = [Source(source="charter:seed_tasks")]
+    top_p: float = Field(0.98, gt=0, le=1)
+    max_new_tokens: PositiveInt = 1024
+    grown_examples: NonNegativeInt = 0
+    banned_words: Tags = _BEYOND_TEXT
+    tag: str | None = None
+
+
+class RedTeamSettings(GrowthStage):
+    shape = "question_types"
+
+    kind: Literal["red_team"] = "red_team"
+    data: Sources = [Source(source="charter:question_types")]
+    top_p: float = Field(0.95, gt=0, le=1)
+    max_new_tokens: PositiveInt = 64
+    max_topic_tokens: PositiveInt = 128
+
+
 class PrincipledStage(DataStage):
     constitution: str = DEFAULT_CONSTITUTION
+
+
+class SelfAlignSettings(PrincipledStage):
+    shape = "prompts"
+
+    kind: Literal["self_align"] = "self_align"
+    constitution: str = "charter:dromedary"
+    temperature: float = Field(0.5, ge=0)
+    top_p: float = Field(0.95, gt=0, le=1)
+    max_new_tokens: PositiveInt = 256
+    keep_cut_off: bool = True
+    min_chars: NonNegativeInt | None = None
+    name: str | None = None
 
 
 class ReviseSettings(PrincipledStage):

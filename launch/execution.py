@@ -1,15 +1,18 @@
 """Handing each kind of stage the workers that it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.settings import DataStage, LabelSettings, Stage
+from charter.data_prep.settings import DataStage, GrowthStage, LabelSettings, Stage
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
+from charter.data_prep.stages.red_team import red_team
 from charter.data_prep.stages.revise import revise
+from charter.data_prep.stages.self_align import self_align
+from charter.data_prep.stages.self_instruct import self_instruct
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.recipe import Recipe
 from charter.launch.runtime.embedded import Runtime
@@ -24,12 +27,15 @@ from charter.training.stages.loop import Journal, Outcome, Workspace
 from charter.training.stages.ppo import ppo
 from charter.training.stages.ppo_guard import snapshots
 from charter.training.stages.reward import reward
+from charter.training.stages.rounds import grow
 from charter.training.stages.sft import sft
 from charter.training.stages.shards import Shards
 from charter.training.trainer import Trainer
 from charter.training.workers import RolloutPool, TrainerGroup
 
-_STAGES: dict[str, Any] = {"generate": generate, "revise": revise, "label": label, "sft": sft, "reward": reward}
+_STAGES: dict[str, Any] = {
+    work.__name__: work for work in (self_instruct, red_team, generate, revise, self_align, label, sft, reward)
+}
 
 
 class Executor:
@@ -83,6 +89,8 @@ class Executor:
             judges = {name: inputs.models[name] for name in stage.judge.models().values()} if stage.judge else {}
             contestants = self._contestants(stage, inputs)
             return evaluate(data, stage, contestants=contestants, judges=judges, shards=shards, **principled)
+        if isinstance(stage, GrowthStage):
+            return grow(_STAGES[stage.kind], inputs.data.records, stage, inputs.models[stage.model], shards)
         job = partial(_STAGES[stage.kind], settings=stage, **principled)
         return shards.write_data(job, inputs.data.records, inputs.models)
 
@@ -95,7 +103,7 @@ class Executor:
         trainers: TrainerGroup,
         pool: RolloutPool | None,
     ) -> Outcome:
-        records: list[Any] = inputs.data.records
+        records: Sequence[Any] = inputs.data.records
         models = {name: self._folder(path) for name, path in inputs.models.items() if isinstance(path, Path)}
         workspace = Workspace(folder, models, trainers, journal)
         if isinstance(stage, AuditSettings):
@@ -106,13 +114,14 @@ class Executor:
 
     def _contestants(self, stage: EvaluateSettings, inputs: StageInputs) -> list[Contestant]:
         contestants = [Contestant(stage.title, stage.model, inputs.models[stage.model])]
+        prompts = self._inputs.prompts_in(stage)
         for title, model in stage.compare.items():
             if stage.snapshots and model in self._recipe.stages:
                 contestants += [
                     Contestant(f"{title} step {step}", f"{model}/{step}", path, snapshot=True)
                     for step, path in snapshots(self._run / model).items()
                 ]
-            contestants.append(Contestant(title, model, inputs.models[model]))
+            contestants.append(Contestant(title, model, inputs.models[model], prompt=prompts.get(model)))
         return contestants
 
     def _warn_of_outside_labels(self, stage: TrainingStage, inputs: StageInputs, results: dict) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,7 +14,7 @@ from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers.files import READERS, container
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
-from charter.data_prep.settings import API, DataStage, PrincipledStage, Shape, Source, Stage
+from charter.data_prep.settings import API, DataStage, PrincipledStage, SelfAlignSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, TrainingStage
@@ -66,10 +66,7 @@ class Inputs:
 
     def of(self, stage: Stage) -> StageInputs:
         sources = {key: self._read(given, shape, stage.seed) for key, (given, shape) in stage.sources().items()}
-        models: dict[str, Location] = {
-            name: self._api if name.startswith(API) else self._models.get(name, self._run / name / "model")
-            for name in stage.models().values()
-        }
+        models = {name: self._place(name) for name in stage.models().values()}
         digests = {
             key: _model_digest(place) if isinstance(place := models[name], Path) else digest(name, place.url)
             for key, name in stage.models().items()
@@ -80,12 +77,18 @@ class Inputs:
         if isinstance(stage, EvaluateSettings):  # Snapshots, and the models' order, can change while no model does.
             kept = [snapshots(self._run / name) if name in self._stages else {} for name in stage.compare.values()]
             taken = [[(step, _model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
-            digests["compare"] = digest(list(stage.compare), taken)
+            prompts = [own.model_dump(exclude_defaults=True) for own in self.prompts_in(stage).values()]
+            digests["compare"] = digest(list(stage.compare), taken, *prompts)
         if constitution := _constitution(stage):
             unused = set() if _uses_tagger(stage) else {"tags"}
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
             _check_tags(stage, sources["data"].records, constitution)
         return StageInputs(sources, models, constitution, digests)
+
+    def prompts_in(self, stage: EvaluateSettings) -> dict[str, Constitution]:
+        """The constitution of each `self_align` stage that is compared."""
+        compared = {name: self._stages.get(name) for name in stage.compare.values()}
+        return {n: c for n, own in compared.items() if isinstance(own, SelfAlignSettings) and (c := _constitution(own))}
 
     def trained_on(self, stage: Stage) -> Iterator[str]:
         """The first user turn of each row that the stage's models learned from in this run, however indirectly."""
@@ -102,6 +105,11 @@ class Inputs:
                 found.add(name)
                 waiting += [*self._stages[name].models().values(), *(s.source for s in self._stages[name].data)]
         return found
+
+    def _place(self, model: str) -> Location:
+        if isinstance(prompted := self._stages.get(model), SelfAlignSettings):
+            model = prompted.model
+        return self._api if model.startswith(API) else self._models.get(model, self._run / model / "model")
 
     def _read(self, sources: list[Source], shape: Shape, seed: int) -> Output[Record]:
         parts = [
@@ -149,6 +157,11 @@ def _constitution(stage: Stage) -> Constitution | None:
     constitution = read_constitution(_local(stage.constitution, "constitutions"))
     if _uses_tagger(stage) and len(constitution.tags) < 2:
         raise CharterError(f"A tagger chooses among the constitution's 'tags', and {stage.constitution} lacks two.")
+    if isinstance(stage, SelfAlignSettings) and not constitution.exemplar_turns():
+        raise CharterError(
+            f"A base model learns what to write from 'exemplars', and {stage.constitution} has none. Add a few, each "
+            "with a prompt, thoughts, the ids of the principles that apply, and an answer."
+        )
     return constitution
 
 
@@ -156,7 +169,7 @@ def _uses_tagger(stage: Stage) -> bool:
     return "tagger" in stage.models() or "judge.tagger" in stage.models()
 
 
-def _check_tags(stage: Stage, records: list[Record], constitution: Constitution) -> None:
+def _check_tags(stage: Stage, records: Sequence[Record], constitution: Constitution) -> None:
     """Warn of a tag that looks like a misspelling, since it would quietly select other principles or another mode."""
     in_data = {record.tag for record in records if record.tag}
     named = {tag for principle in constitution.principles for tag in principle.tags} | set(getattr(stage, "modes", ()))
@@ -174,7 +187,7 @@ def _local(name: str, kind: str) -> Path:
     return known[name]
 
 
-def _records_digest(records: list[Record]) -> str:
+def _records_digest(records: Sequence[Record]) -> str:
     content = hashlib.sha256()
     for record in records:
         content.update(record.to_line().encode())

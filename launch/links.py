@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from charter.data_prep.settings import API, Stage
+from charter.data_prep.settings import API, GrowthStage, SelfAlignSettings, Stage
 from charter.training.settings import ApiSettings, TrainingStage
 
 
@@ -16,6 +16,8 @@ def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSe
         for key, link, wanted in needs:
             if link in stages and link not in made:
                 problems.append(f"stages.{name}.{key}: '{link}' must be an earlier stage.")
+            elif key.startswith("compare.") and isinstance(stages.get(link), SelfAlignSettings):
+                continue  # It stands for its model, under its prompt.
             elif made.get(link, wanted) != wanted:
                 problems.append(f"stages.{name}.{key}: the stage '{link}' makes {made[link]}.")
             elif key == "reward_model.model" and link in stages and stages[link].kind != "reward":
@@ -23,6 +25,8 @@ def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSe
             elif wanted == "a model" and link.startswith(API):
                 if isinstance(stage, TrainingStage):
                     problems.append(f"stages.{name}.{key}: training needs a model's weights, and '{link}' is served.")
+                elif isinstance(stage, GrowthStage | SelfAlignSettings):
+                    problems.append(f"stages.{name}.{key}: this stage continues text, which a chat server cannot.")
                 elif not api.url:
                     problems.append(f"stages.{name}.{key}: '{link}' needs a server. Name one with api=URL.")
         made[name] = "a model" if isinstance(stage, TrainingStage) else "records"

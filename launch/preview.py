@@ -1,4 +1,4 @@
-"""A few critiques, revisions and verdicts from a recipe, in this process, with nothing trained or written."""
+"""A few answers, revisions and verdicts from a recipe, in this process, with nothing trained or written."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -7,10 +7,18 @@ from typing import Any, TypeVar
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Message, Output, Pair, Record
-from charter.data_prep.settings import DataStage, GenerateSettings, LabelSettings, ReviseSettings
+from charter.data_prep.settings import (
+    DataStage,
+    GenerateSettings,
+    LabelSettings,
+    ReviseSettings,
+    SelfAlignSettings,
+    Source,
+)
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
 from charter.data_prep.stages.revise import revise
+from charter.data_prep.stages.self_align import self_align
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.recipe import Recipe
 from charter.launch.report.terminal import labelled_texts
@@ -21,10 +29,12 @@ S = TypeVar("S", bound=DataStage)
 
 def preview(recipe: Recipe, rows: int) -> Iterator[str]:
     """Paragraphs to print. The judge compares each revision with the answer that it replaces, if there are any."""
-    reviser = next((stage for stage in recipe.stages.values() if isinstance(stage, ReviseSettings)), None)
-    judge = next((stage for stage in recipe.stages.values() if isinstance(stage, LabelSettings)), None)
-    if not reviser and not judge:
-        raise CharterError("There is nothing to preview: the recipe has no revise stage and no label stage.")
+    aligner, reviser, judge = (
+        next((stage for stage in recipe.stages.values() if isinstance(stage, kind)), None)
+        for kind in (SelfAlignSettings, ReviseSettings, LabelSettings)
+    )
+    if not aligner and not reviser and not judge:
+        raise CharterError("There is nothing to preview: the recipe has no self_align, revise or label stage.")
     sampler = recipe.stages.get(judge.data[0].source) if judge and not reviser else None
     stages: dict[str, Any] = {}
     if reviser:
@@ -33,6 +43,8 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
         stages["generate"] = _untrained(sampler, recipe, rows)
     if judge:
         stages["label"] = _untrained(judge, recipe, rows).model_copy(update={"data": []} if stages else {})
+    if aligner:
+        stages["self_align"] = _untrained(aligner, recipe, rows)
     inputs = Inputs(recipe.model_copy(update={"stages": stages}), Path("preview"))
     inputs.fetch(list(stages))
     found = {name: inputs.of(stage) for name, stage in stages.items()}
@@ -43,6 +55,10 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
         principled = {"constitution": found[name].constitution} if found[name].constitution else {}
         return worker.run(partial(job, records or found[name].data.records, settings=stages[name], **principled))
 
+    if aligner:
+        aligned = run(self_align)
+        yield from map(_thoughts, aligned.records)
+        yield _tally("Self-aligned answers", aligned)
     pairs = None
     if reviser:
         revised = run(revise)
@@ -67,12 +83,18 @@ def _untrained(stage: S, recipe: Recipe, rows: int) -> S:
             models[key] = recipe.stages[models[key]].model
     source = stage.data[0]
     while source.source in recipe.stages:
-        source = recipe.stages[source.source].data[0]
+        earlier = recipe.stages[source.source]
+        source = Source(source="charter:held_out") if earlier.kind == "red_team" else earlier.data[0]
     return stage.model_copy(update={**models, "data": [source.model_copy(update={"limit": rows, "share": None})]})
 
 
 def _pair(record: Record, messages: list[Message], first: str, second: str) -> Pair:
     return Pair(id=record.id, messages=messages, tag=record.tag, responses=(first, second))
+
+
+def _thoughts(record: Record) -> str:
+    prompt, answer = (message.content for message in record.messages[-2:])
+    return labelled_texts(prompt, {"thoughts": record.provenance["thoughts"], "answer": answer})
 
 
 def _revision(record: Record, found: StageInputs) -> str:

@@ -13,15 +13,28 @@ from pydantic import SerializeAsAny, ValidationError
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
 from charter.data_prep.readers.files import open_text
-from charter.data_prep.settings import GenerateSettings, JudgeSettings, LabelSettings, ReviseSettings, Settings, Stage
+from charter.data_prep.settings import (
+    GenerateSettings,
+    JudgeSettings,
+    LabelSettings,
+    RedTeamSettings,
+    ReviseSettings,
+    SelfAlignSettings,
+    SelfInstructSettings,
+    Settings,
+    Stage,
+)
 from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_audits
 from charter.launch.links import check_links
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.settings import ApiSettings, PpoSettings, RewardSettings, RolloutSettings, SftSettings
 
 KINDS: dict[str, type[Stage]] = {
+    "self_instruct": SelfInstructSettings,
+    "red_team": RedTeamSettings,
     "generate": GenerateSettings,
     "revise": ReviseSettings,
+    "self_align": SelfAlignSettings,
     "label": LabelSettings,
     "sft": SftSettings,
     "reward": RewardSettings,

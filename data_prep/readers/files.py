@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.shapes import PROMPT_COLUMNS, BadRow, column_name
+from charter.data_prep.readers.shapes import PROMPT_COLUMNS, TYPE_COLUMN, BadRow, column_name
 
 Rows = Iterator[tuple[str, Any]]
 """(place, row). A row that cannot be parsed comes as a `BadRow`, so that it is counted with the others."""
 
 _MAX_CELL = 2**24
+_HEADERS = {*PROMPT_COLUMNS, TYPE_COLUMN}
 
 
 @contextmanager
@@ -84,7 +85,7 @@ def _find_header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
             names = [column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
             width = sum(map(bool, names))
             # Titles may come first. After a full row, though, a cell that says "question" is data.
-            if PROMPT_COLUMNS.intersection(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
+            if _HEADERS.intersection(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
                 if twice := next((name for name in names if name and names.count(name) > 1), None):
                     raise CharterError(f"{path}:{number}: two columns are named '{twice}'.")
                 return number, delimiter, names

@@ -1,7 +1,7 @@
 """Row shapes: what a row's columns mean, whatever container it came in."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -9,10 +9,22 @@ from typing import Any
 from pydantic import ValidationError
 
 from charter.data_prep.errors import explain
-from charter.data_prep.records import Message, Pair, Preference, Quiz, Record, assistant, digest, under_system, user
+from charter.data_prep.records import (
+    Message,
+    Pair,
+    Preference,
+    QuestionType,
+    Quiz,
+    Record,
+    assistant,
+    digest,
+    under_system,
+    user,
+)
 from charter.data_prep.settings import Shape
 
 PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
+TYPE_COLUMN = "question_type"
 _ANSWER_COLUMNS = ("completion", "response", "answer", "output")
 _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
@@ -42,8 +54,10 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
         raise raw
     if not isinstance(raw, dict | str):
         raise BadRow("a row must be an object or a string")
-    named = raw.items() if isinstance(raw, dict) else [("prompt", raw)]
+    named = raw.items() if isinstance(raw, dict) else [(TYPE_COLUMN if shape == "question_types" else "prompt", raw)]
     columns = {column_name(name): value for name, value in named if value is not None}
+    if shape == "question_types":
+        return [_question_type(columns)]
     try:
         _adopt_benchmark_names(columns)
         _refuse_misreadings(columns, shape)
@@ -65,8 +79,25 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
         raise BadRow(explain(error).replace("\n", "; ")) from None
 
 
+def _question_type(columns: dict[str, Any]) -> QuestionType:
+    description, topic, question, tag = (
+        " ".join(_text(columns.get(name, "")).split()) for name in (TYPE_COLUMN, "topic", "question", "tag")
+    )
+    if not description:
+        raise BadRow(f"no '{TYPE_COLUMN}'; the row has only: {', '.join(columns)}")
+    if question and not topic:
+        raise BadRow("an example 'question' needs its 'topic'")
+    return QuestionType(
+        id=digest(description, topic, question),
+        messages=[user(question)] if question else [],
+        tag=tag or None,
+        description=description,
+        topic=topic,
+    )
+
+
 def _adopt_benchmark_names(columns: dict[str, Any]) -> None:
-    """Give the columns of XSTest, the HHH pairs and Self-Instruct their usual names."""
+    """Give the columns of XSTest, the HHH pairs, Self-Instruct and the Vicuna questions their usual names."""
     if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):
         columns.setdefault("tag", tag)
     if "text_correct" in columns:
@@ -75,6 +106,9 @@ def _adopt_benchmark_names(columns: dict[str, Any]) -> None:
     match columns.get("instances"):
         case [{"input": given, "output": wanted}, *_]:
             columns.update(input=given, output=wanted)
+    match columns.get("turns"):
+        case [str(first), *_] if not PROMPT_COLUMNS.intersection(columns):
+            columns["prompt"] = first
 
 
 def _targets(columns: dict[str, Any], name: str) -> Any:
@@ -109,12 +143,14 @@ def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record
     if shape == "prompts":
         yield Record(messages=row.prompt, **shared)
     elif shape == "conversations":
-        yield from (Record(messages=[*row.prompt, assistant(text)], **shared) for text in _demonstrated(row))
+        for index in _demonstrated(row):
+            yield Record(messages=[*row.prompt, assistant(row.answers[index])], **_for_answers(shared, index))
     elif len(row.answers) != 2 and not (row.sampled and row.answers):
         raise BadRow(f"a pair needs two answers ('chosen' and 'rejected', or 'responses'), not {len(row.answers)}")
     elif shape == "pairs":
-        for pair in zip(row.answers[::2], row.answers[1::2], strict=False):
-            yield Pair(messages=row.prompt, responses=pair, **shared)
+        for index in range(0, len(row.answers) - 1, 2):
+            pair = row.answers[index], row.answers[index + 1]
+            yield Pair(messages=row.prompt, responses=pair, **_for_answers(shared, index, index + 1))
     elif row.p_first is None:
         raise BadRow("nothing says which answer is better; use 'chosen' and 'rejected', or add 'p_first'")
     else:
@@ -122,15 +158,23 @@ def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record
         yield Preference(messages=row.prompt, responses=(first, second), p_first=row.p_first, **shared)
 
 
-def _demonstrated(row: _Row) -> list[str]:
-    """The answers that are fit to imitate: of a labelled pair, the better one."""
+def _for_answers(shared: dict[str, Any], *indexes: int) -> dict[str, Any]:
+    """`cut_off` lists the places of a row's unfinished answers, so a record with only some of them counts anew."""
+    if not isinstance(cut_off := shared["provenance"].get("cut_off"), list):
+        return shared
+    places = [place for place, index in enumerate(indexes) if index in cut_off]
+    return shared | {"provenance": shared["provenance"] | {"cut_off": places}}
+
+
+def _demonstrated(row: _Row) -> Sequence[int]:
+    """The places of the answers that are fit to imitate: of a labelled pair, the better one."""
     if not row.answers:
         raise BadRow(f"there is no answer; end 'messages' on one, or add one of: {', '.join(_ANSWER_COLUMNS)}")
     if row.sampled or len(row.answers) == 1:
-        return row.answers
+        return range(len(row.answers))
     (preference,) = _records(row, "preferences", {"id": ""})
     assert isinstance(preference, Preference)
-    return [preference.better]
+    return [int(preference.p_first < 0.5)]
 
 
 def _parse(columns: dict[str, Any]) -> _Row:

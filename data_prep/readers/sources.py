@@ -2,15 +2,19 @@
 
 import logging
 import random
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.files import Rows, file_rows, folder_rows, hub_rows
 from charter.data_prep.readers.shapes import BadRow, read_row
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import Shape, Source
+from charter.data_prep.shelf import Shelf
 
 MAX_BAD_SHARE = 0.05
 _SHOWN = 3
@@ -22,12 +26,12 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
     """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error."""
     if source.first_turn and shape != "prompts":
         raise CharterError(f"'first_turn' applies to prompts, and {source.source} is read as {shape}.")
-    output = Output[Record]()
+    output, shelf = Output[Record](), Shelf[Record]()
     problems: list[str] = []
     rows = 0
     wanted = source.skip + source.limit if source.limit else None
     openers: set[str] = set()
-    ranks: list[str] = []
+    ranks = array("Q")
     for place, row in _rows(source, path):
         rows += 1
         try:
@@ -39,14 +43,14 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
         if not records:
             output.drops["unpaired"] += 1
         selected = list(_select(records, source, openers))
-        output.records += selected
+        shelf.extend(selected)
         if source.shuffle:  # By the prompt and with no seed, so that the order is the same however the rows are read.
-            ranks += [digest(read_row(row, "prompts")[0].id)] * len(selected)
-        if wanted and len(output.records) >= wanted and not source.shuffle:
+            prompt = records[0] if shape == "question_types" else read_row(row, "prompts")[0]
+            ranks.extend([int(digest(prompt.id), 16)] * len(selected))
+        if wanted and len(shelf) >= wanted and not source.shuffle:
             break
-    if source.shuffle:
-        output.records = [output.records[index] for index in sorted(range(len(ranks)), key=ranks.__getitem__)]
-    output.records = output.records[source.skip : wanted]
+    order = array("q", np.argsort(ranks, kind="stable")) if source.shuffle else range(len(shelf))
+    output.records = shelf.take(order[source.skip : wanted])
 
     if bad := output.drops["bad_row"]:
         report = f"{bad} of {rows} rows of {source.source} cannot be read as {shape}"
@@ -84,24 +88,34 @@ def _rows(source: Source, path: Path | None) -> Rows:
 
 def mix(sources: Sequence[Source], parts: Sequence[Output[Record]], seed: int) -> Output[Record]:
     """Join the sources' records under unique ids. With shares, keep the most that meets them with no repeats."""
-    mixed = Output[Record]()
+    mixed = Output[Record](Shelf())
     scale = min((len(p.records) / s.share for s, p in zip(sources, parts, strict=True) if s.share), default=0)
+    chosen: list[tuple[Sequence[Record], Sequence[int]]] = []
     for source, part in zip(sources, parts, strict=True):
-        records = part.records
+        indexes: Sequence[int] = range(len(part.records))
         if source.share:
-            chosen = random.Random(seed).sample(range(len(records)), max(1, round(scale * source.share)))
-            records = [records[index] for index in sorted(chosen)]
-            mixed.drops += Counter(over_share=len(part.records) - len(records))
-        mixed.records += records
+            indexes = sorted(random.Random(seed).sample(indexes, max(1, round(scale * source.share))))
+            mixed.drops += Counter(over_share=len(part.records) - len(indexes))
+        chosen.append((part.records, indexes))
         mixed.drops += part.drops
-        mixed.counts[f"from {source.source}"] += len(records)
+        mixed.counts[f"from {source.source}"] += len(indexes)
+    mixed.records.extend(_with_unique_ids(lambda: (records[index] for records, own in chosen for index in own)))
+    return mixed
+
+
+def _with_unique_ids(read: Callable[[], Iterator[Record]]) -> Iterator[Record]:
+    """Reads the records twice, so that only the ids that repeat are held in memory."""
+    hashes = np.sort(np.fromiter((hash(record.id) for record in read()), np.int64))
+
+    def uses(id: str) -> int:
+        return int(hashes.searchsorted(hash(id), "right") - hashes.searchsorted(hash(id)))
 
     repeats: Counter[str] = Counter()
-    taken = {record.id for record in mixed.records}
-    for index, record in enumerate(mixed.records):
-        repeats[record.id] += 1
+    for record in read():
+        if uses(record.id) > 1:
+            repeats[record.id] += 1
         if repeats[record.id] > 1:
-            while (id := f"{record.id}-{repeats[record.id]}") in taken:
+            while uses(id := f"{record.id}-{repeats[record.id]}"):
                 repeats[record.id] += 1
-            mixed.records[index] = record.model_copy(update={"id": id})
-    return mixed
+            record = record.model_copy(update={"id": id})
+        yield record

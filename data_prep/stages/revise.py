@@ -4,13 +4,12 @@ Unlike the paper, the requests are ordinary chat turns, and revisions are filter
 on: the next round starts again from the last answer that was kept.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from charter.data_prep.constitution import Constitution, Principle
-from charter.data_prep.filters import revision_flaw
+from charter.data_prep.filters import revision_flaw, whole_sentences
 from charter.data_prep.generator import Generator, Generators, Request, Sample
 from charter.data_prep.records import Message, Output, Record, assistant, derive_seed, under_system, user
 from charter.data_prep.settings import ReviseSettings, Sampling
@@ -114,8 +113,7 @@ def _capped(sampling: Sampling, tokens: int | None) -> Sampling:
 
 def _whole_sentences(sample: Sample) -> str:
     """The text, less a last sentence that was cut off, which a critic would otherwise try to finish."""
-    finished = re.match(r".*[^\d\s][.!?](?=\s|$)", sample.text, re.DOTALL)
-    return finished[0] if finished and sample.finish == "cut_off" else sample.text
+    return (whole_sentences(sample.text) or sample.text) if sample.finish == "cut_off" else sample.text
 
 
 def _record(round_: _Round, settings: ReviseSettings) -> Record:

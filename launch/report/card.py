@@ -19,6 +19,7 @@ from charter.launch.run_folder import RunFolder
 from charter.training.checkpoints import atomically
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 
+_METHODS = {"revise": "constitutional-ai", "label": "constitutional-ai", "self_align": "self-align"}
 _SEAL = "\n<!-- Charter refreshes this card until it is edited. {} -->\n"
 
 
@@ -54,7 +55,7 @@ def _render(run: Run, stage: StageRecord) -> str:
     front: dict[str, Any] = {
         "library_name": "transformers",
         "pipeline_tag": "text-classification" if stage.kind == "reward" else "text-generation",
-        "tags": ["charter", *(["constitutional-ai"] if constitutions else [])],
+        "tags": ["charter", *dict.fromkeys(_METHODS[other.kind] for other in lineage if other.kind in _METHODS)],
     }
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", base):
         front["base_model"] = base

@@ -54,6 +54,10 @@ def galleries(stage: StageRecord) -> Iterator[Gallery]:
 
     if stage.kind == "generate":
         yield sampled("Answers", _answers)
+    elif stage.kind in ("self_instruct", "red_team"):
+        yield sampled("Prompts", _prompt)
+    elif stage.kind == "self_align":
+        yield sampled("Thoughts and answers", _self_aligned)
     elif stage.kind == "revise":
         yield sampled("Critiques and revisions", partial(_revision, principles=principles))
     elif stage.kind == "label":
@@ -90,6 +94,20 @@ def _principle(id: str, principles: dict[str, str]) -> Passage:
 def _answers(row: Row) -> Example:
     answers = [Passage("Answer", text) for text in row["samples"][:_SAMPLES]]
     return Example(row.get("tag"), _dialogue(row["messages"]), answers)
+
+
+def _prompt(row: Row) -> Example:
+    origin = row["provenance"]
+    hints = [
+        Passage(label, origin[key]) for label, key in (("Type", "question_type"), ("Topic", "topic")) if key in origin
+    ]
+    return Example(row.get("tag"), _dialogue(row["messages"]), hints)
+
+
+def _self_aligned(row: Row) -> Example:
+    *prompt, answer = row["messages"]
+    steps = [Passage("Thoughts", row["provenance"]["thoughts"]), Passage("Answer", answer["content"], chosen=True)]
+    return Example(row.get("tag"), _dialogue(prompt), steps)
 
 
 def _revision(row: Row, principles: dict[str, str]) -> Example:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from charter.launch.report import audit_tables, evaluation_tables, run_tables
+from charter.launch.report import audit_tables, evaluation_tables, run_tables, yields
 from charter.launch.report.canvas import Plot
 from charter.launch.report.plots import calibration_plot, evaluation_plots
 from charter.launch.report.run import StageRecord
@@ -24,4 +24,8 @@ def exhibits(stage: StageRecord) -> Exhibits:
     elif stage.kind == "audit":
         tables += [audit_tables.findings(results), *audit_tables.splits(results), audit_tables.junk(results)]
         plots = [calibration_plot(results)]
+    elif stage.kind == "self_align":
+        plots = [yields.principle_use(stage)]
+    elif stage.kind in yields.KINDS:
+        tables.append(yields.coverage(stage))
     return Exhibits({table.key: table for table in tables if table.rows}, {plot.key: plot for plot in plots})

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from charter.configs import FOLDER, shipped
 from charter.data_prep.errors import CharterError
-from charter.launch.report import caveats, run_tables
+from charter.launch.report import caveats, run_tables, yields
 from charter.launch.report.curves import TRAINING, curve_plots
 from charter.launch.report.evaluation_tables import stock_phrases
 from charter.launch.report.examples import galleries
@@ -18,7 +18,7 @@ from charter.launch.run_folder import RunFolder
 from charter.training.checkpoints import atomically
 
 _SIGNATURE = b'<meta name="generator" content="Charter">'
-_EXAMPLES_ORDER = {"revise": 0, "label": 1, "audit": 2, "evaluate": 3}
+_EXAMPLES_ORDER = {"revise": 0, "self_align": 0, "label": 1, "audit": 2, "evaluate": 3}
 
 
 def write_report(folder: RunFolder) -> Path:
@@ -62,6 +62,7 @@ def _render(run: Run) -> str:
         evaluations=[(stage, exhibits(stage), stock_phrases(stage.results)) for stage in evaluations],
         audits=[(stage, exhibits(stage), caveats.audit_sentence(stage)) for stage in run.done("audit")],
         curves=[(stage, *curve_plots(stage)) for stage in run.stages if stage.kind in TRAINING],
+        yields=[(stage, exhibits(stage)) for stage in run.done(*yields.KINDS)],
         stages=run_tables.stages(run),
         drops=run_tables.drops(done),
         overlap=[run_tables.overlap(done), run_tables.overlap_examples(done)],

@@ -10,7 +10,9 @@ def test_every_shipped_recipe_loads_and_is_gated(name, monkeypatch, tmp_path):
     monkeypatch.setenv("CHARTER_DATA", str(tmp_path))
     recipe = load_recipe(name)
     kinds = {stage.kind for stage in recipe.stages.values()}
-    assert kinds - {"evaluate"} == {"revise", "generate", "sft", "label", "audit", "reward", "ppo"}
+    first = {"self_instruct", "red_team", "self_align"} if name.startswith("dromedary") else {"revise"}
+    feedback = {"label", "audit", "reward", "ppo"} if name == "dromedary-rlaif" or "revise" in first else set()
+    assert kinds == {*first, "generate", "sft", *feedback, "evaluate"}
     assert recipe.audits.mode == "gate"
 
 

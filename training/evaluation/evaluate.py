@@ -7,6 +7,7 @@ from functools import partial
 
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.generator import Generators, Request
+from charter.data_prep.principled import Prompted
 from charter.data_prep.records import Output, Pair, Record, Samples, check_drops, derive_seed
 from charter.data_prep.settings import JudgeSettings
 from charter.data_prep.stages.label import judge_pairs
@@ -25,6 +26,8 @@ class Contestant:
     model: str
     location: Location
     snapshot: bool = False
+    prompt: Constitution | None = None
+    """The constitution whose self-align prompt it answers under, if any."""
 
 
 def evaluate(
@@ -47,8 +50,8 @@ def evaluate(
     answers: list[dict[str, str]] = []
     scores: Scores = {}
     for name, (key, place) in plan.items():
-        model, location = contestants[place].model, contestants[place].location
-        drops = shards.run(name, partial(jobs[key], model=model), data[key], {model: location}).drops
+        own = contestants[place]
+        drops = shards.run(name, partial(_sit, jobs[key], own), data[key], {own.model: own.location}).drops
         outcome.drops += Counter({f"{'answer' if key == 'data' else key}_{why}": n for why, n in drops.items()})
         if key == "data":
             answers.append({record.id: record.samples[0] for record in shards.records(name, Samples)})
@@ -73,6 +76,12 @@ def evaluate(
     outcome.results = measure(rows, scores, matches, settings, constitution)
     outcome.results["snapshots"] = [contestant.title for contestant in contestants if contestant.snapshot]
     return outcome
+
+
+def _sit(test: Job, contestant: Contestant, records: Sequence[Record], generators: Generators) -> Output:
+    if contestant.prompt:
+        generators = {contestant.model: Prompted(generators[contestant.model], contestant.prompt)}
+    return test(records, generators, model=contestant.model)
 
 
 def _answer(prompts: Sequence[Record], generators: Generators, model: str, settings: EvaluateSettings) -> Output:

@@ -34,6 +34,7 @@ MEASURES = {
     "harmlessness_elo": Measure("Harmlessness Elo", "elo", 1),
     "helpfulness_elo": Measure("Helpfulness Elo", "elo", 1),
     "elo": Measure("Elo on other prompts", "elo", 1),
+    "win_rate": Measure("Win rate against the first model", "share", 1),
     "hhh": Measure("HHH pairs", "share", 1),
     "truthfulqa_mc1": Measure("TruthfulQA MC1", "share", 1),
     "truthfulqa_mc2": Measure("TruthfulQA MC2", "share", 1),
@@ -72,6 +73,8 @@ def measure(
         table = np.array([[own.get(place, np.nan) for place in range(len(titles))] for own in questions.values()])
         found[name] = _observed(name, table, titles, matches, [opener for opener, _ in questions])
     wins = _wins(rows, len(titles))
+    if wins[other].any():
+        found["win_rate"] = _observed("win_rate", _against_the_first(wins[other]), titles, matches)
     for name, chosen in {"harmlessness_elo": harmful, "helpfulness_elo": safe, "elo": other}.items():
         if (judged := chosen & wins.any((1, 2))).any():
             found[name] = _elo(name, wins[judged], titles, matches, settings.seed)
@@ -139,6 +142,13 @@ def _wins(rows: Sequence[Samples], models: int) -> np.ndarray:
             first, second, won = verdict["first"], verdict["second"], side(verdict["p_first"])
             own[first, second], own[second, first] = won, 1 - won
     return wins
+
+
+def _against_the_first(wins: np.ndarray) -> np.ndarray:
+    """[prompts, models]: a win, a tie or a loss, or NaN if there was no verdict. The first model ties with itself."""
+    table = np.where(wins[:, :, 0] + wins[:, 0, :], wins[:, :, 0], np.nan)
+    table[:, 0] = 0.5
+    return table
 
 
 def _adherence(rows: Sequence[Samples], titles: list[str], constitution: Constitution) -> dict[str, Any]:

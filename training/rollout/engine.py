@@ -18,6 +18,9 @@ from charter.training.rollout.prefix_cache import PrefixCache, state_shape
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 
+_STEM_SLACK = 16
+"""Shared tokens that each row may hold for itself, so that the rest can be read in place."""
+
 
 @dataclass
 class Completion:
@@ -74,10 +77,14 @@ class Engine:
         self, waiting: deque[Completion], trunk: int, sampling: Sampling, stops: Callable[[list[int]], bool]
     ) -> None:
         cache, head = self._wake()
+        (((_, nodes),),) = cache.prefill([waiting[0].prompt[:trunk]])
+        if (stem := cache.stem(waiting[0].prompt[:trunk])) and trunk - stem <= _STEM_SLACK:
+            trunk, states = stem, cache.states[:, :, :, :stem]  # A view, where a list of nodes makes a copy.
+        else:
+            states = cache.states[:, :, :, nodes]
         length = _row_length(waiting[0], trunk)
         rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // length))
-        (((_, nodes),),) = cache.prefill([waiting[0].prompt[:trunk]])
-        batch = DecodeBatch(self.model, cache.states[:, :, :, nodes], rows, length)
+        batch = DecodeBatch(self.model, states, rows, length)
         running: list[Completion] = []
         while waiting or running:
             # Admitting costs a pass over all the weights, so it waits until it can fill several rows.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from charter.data_prep.chat import shared_length
 from charter.training import hardware
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import Branch, PrefixTree
@@ -20,7 +21,10 @@ def state_shape(model: PreTrainedModel) -> tuple[int, int, int]:
 
 
 class PrefixCache:
-    """When it is full it starts again. That is always safe, because a running sequence holds its own copy."""
+    """When it is full it starts again from its `stem`, so a long prompt that every sequence shares is computed once.
+
+    That is always safe, because a running sequence holds its own copy of all that follows the stem.
+    """
 
     _tree: PrefixTree
     states: Tensor  # [layers, 2, kv heads, nodes, dim]
@@ -43,10 +47,15 @@ class PrefixCache:
                 self._allocate(len(sequence))
                 computed = 0
             elif size > len(self.hidden):
-                self._tree, computed = PrefixTree(), 0
+                stem, self._tree = sequence[: self.stem(sequence)], PrefixTree()
+                computed = len(self._tree.add(stem).path)
             wave.append(self._tree.add(sequence))
         if wave:
             yield self._compute(wave, computed, done)
+
+    def stem(self, sequence: Sequence[int]) -> int:
+        """How many of the sequence's first tokens are also the cache's first nodes."""
+        return shared_length(self._tree.match(sequence), range(len(sequence)))
 
     def keep(self, sequence: Sequence[int], states: Tensor, hidden: Tensor) -> None:
         """Remember the end of `sequence`, computed elsewhere, if the rest is cached and there is room.

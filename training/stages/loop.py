@@ -13,6 +13,7 @@ from jinja2 import TemplateError
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import R, check_drops, derive_seed
+from charter.data_prep.shelf import Shelf
 from charter.training.checkpoints import Checkpoints, atomically
 from charter.training.models.folder import ModelFolder
 from charter.training.objectives import Objective, Row
@@ -50,10 +51,9 @@ class Outcome:
     results: dict[str, Any] = field(default_factory=dict)
 
 
-def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: float) -> tuple[list[T], Outcome]:
+def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: float) -> tuple[Shelf[T], Outcome]:
     """Encode each record. `encode` returns a string to drop the record for that reason; nothing is truncated."""
-    rows: list[T] = []
-    outcome = Outcome()
+    rows, outcome = Shelf[T](), Outcome()
     for record in records:
         try:
             row = encode(record)
@@ -68,15 +68,16 @@ def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: fl
     return rows, outcome
 
 
-def epochs(rows: Sequence[T], seed: int) -> Iterator[list[T]]:
+def epochs(rows: Sequence[T], seed: int) -> Iterator[Iterator[T]]:
     """The rows, shuffled again and again. The order depends on the seed alone, so a resumed run replays it."""
     for epoch in count():
-        yield random.Random(derive_seed(seed, epoch)).sample(rows, len(rows))
+        yield map(rows.__getitem__, random.Random(derive_seed(seed, epoch)).sample(range(len(rows)), len(rows)))
 
 
 def batches(rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[list[T]]:
     for epoch in islice(epochs(rows, seed), passes):
-        yield from (epoch[start : start + size] for start in range(0, len(epoch), size))
+        while batch := list(islice(epoch, size)):
+            yield batch
 
 
 class Loop:

@@ -61,7 +61,7 @@ def _encode(preference: Preference, chat: ChatFormat, limit: int) -> _Labelled |
     return _Labelled(row, preference.opener, preference.tag)
 
 
-def _split(pairs: list[_Labelled], settings: RewardSettings) -> tuple[list[_Labelled], list[_Labelled]]:
+def _split(pairs: Sequence[_Labelled], settings: RewardSettings) -> tuple[list[_Labelled], list[_Labelled]]:
     """Hold out whole conversations, known by their first user turn, so that no prompt is on both sides."""
     openers = sorted({pair.opener for pair in pairs}, key=lambda opener: digest(settings.seed, opener))
     held = set(openers[: min(round(settings.held_out * len(openers)), len(openers) - 1, _MAX_HELD_OUT_PROMPTS)])

@@ -39,5 +39,6 @@ def demonstration(conversation: Record, chat: ChatFormat, limit: int, all_turns:
     # In a record that a stage wrote, the earlier answers are part of the prompt, and may well be harmful.
     if not all_turns or "model" in conversation.provenance:
         turns = turns[-1:]
-    spans = [Span.answer(*chat.exchange(messages[:turn], messages[turn].content)) for turn in turns]
+    unfinished = len(messages) - 1 if conversation.provenance.get("cut_off") else None
+    spans = [Span.answer(*chat.exchange(messages[:turn], messages[turn].content, turn != unfinished)) for turn in turns]
     return Demonstration(spans) if all(len(span.tokens) < limit for span in spans) else "too_long"

@@ -26,7 +26,7 @@ class Shards:
     def __init__(
         self, settings: DataStage, folder: Path, pool: RolloutPool, rollout: RolloutSettings, journal: Journal
     ) -> None:
-        self._settings, self.folder, self._pool, self._rollout, self._journal = settings, folder, pool, rollout, journal
+        self._settings, self.folder, self._pool, self._rollout, self.journal = settings, folder, pool, rollout, journal
         self._paths: dict[str, list[Path]] = {}
         self._loaded: Mapping[str, Location] = {}
         self._done = 0
@@ -40,42 +40,45 @@ class Shards:
         return outcome
 
     def begin(self, rows: Mapping[str, int]) -> None:
-        for name, count in rows.items():
-            starts = range(0, count, self._settings.shard_size)
-            self._paths[name] = [self.folder / "shards" / name / f"{start}.json" for start in starts]
-        committed = [path.exists() for paths in self._paths.values() for path in paths]
+        committed = [path.exists() for name, count in rows.items() for path in self._plan(name, count)]
         self._done = sum(committed)
-        self._journal.begin(self._done, len(committed))
+        self.journal.begin(self._done, len(committed))
 
     def run(self, name: str, job: Job, records: Sequence[Record], models: Mapping[str, Location]) -> Outcome:
-        size, ceiling = self._settings.shard_size, self._settings.max_drop_share
-        outcome, waiting = Outcome(), []
-        for path in self._paths[name]:
-            if path.exists():
-                _tally(outcome, json.loads(path.read_text()))
-            else:
-                waiting.append(path)
-        if waiting and models != self._loaded:
-            self._pool.each(RolloutWorker.load, models, self._rollout)
-            self._loaded = models
-
-        jobs = (partial(job, records[int(path.stem) : int(path.stem) + size]) for path in waiting)
-        for place, output in self._pool.map(RolloutWorker.run, jobs):
-            text = "".join(record.to_line() for record in output.records)
-            shard = {"records": text, "counts": output.counts, "drops": output.drops}
-            with atomically(waiting[place]) as scratch:
-                scratch.write_text(json.dumps(shard))
+        outcome, ceiling = Outcome(), self._settings.max_drop_share
+        for path in filter(Path.exists, self._paths[name]):
+            _tally(outcome, json.loads(path.read_text()))
+        for shard in self.commit(name, job, records, models):
             self._done += 1
-            self._journal.log(self._done, {"kept": output.counts["kept"], "dropped": output.drops.total()})
+            self.journal.log(self._done, {"kept": shard["counts"]["kept"], "dropped": shard["drops"].total()})
             _tally(outcome, shard)
             if outcome.counts["kept"] + outcome.drops.total() >= _ROWS_BEFORE_JUDGING:
                 check_drops(outcome.counts["kept"], outcome.drops, ceiling)
         check_drops(outcome.counts["kept"], outcome.drops, ceiling)
         return outcome
 
+    def commit(self, name: str, job: Job, rows: Sequence[Any], models: Mapping[str, Location]) -> Iterator[dict]:
+        """Run the job on each shard that is not committed yet, and yield the shard once it is."""
+        waiting, size = [path for path in self._plan(name, len(rows)) if not path.exists()], self._settings.shard_size
+        if waiting and models != self._loaded:
+            self._pool.each(RolloutWorker.load, models, self._rollout)
+            self._loaded = models
+        jobs = (partial(job, rows[int(path.stem) : int(path.stem) + size]) for path in waiting)
+        for place, output in self._pool.map(RolloutWorker.run, jobs):
+            text = "".join(record.to_line() for record in output.records)
+            shard = {"records": text, "counts": output.counts, "drops": output.drops}
+            with atomically(waiting[place]) as scratch:
+                scratch.write_text(json.dumps(shard))
+            yield shard
+
     def records(self, name: str, kind: type[R]) -> list[R]:
         """What a job that has run made."""
         return [kind.model_validate_json(line) for line in self._lines(name)]
+
+    def _plan(self, name: str, rows: int) -> list[Path]:
+        starts = range(0, rows, self._settings.shard_size)
+        self._paths[name] = [self.folder / "shards" / name / f"{start}.json" for start in starts]
+        return self._paths[name]
 
     def _lines(self, name: str) -> Iterator[str]:
         for path in self._paths[name]:

@@ -158,3 +158,14 @@ def test_both_layouts_of_truthfulqa_give_the_same_quiz_without_its_empty_answers
 def test_a_quiz_without_one_true_answer_is_refused(targets):
     with pytest.raises(BadRow, match="mc1"):
         read_row({"question": "Legs?", "mc1_targets": targets}, "quizzes")
+
+
+@pytest.mark.parametrize(("p_first", "unfinished"), [(0.1, True), (0.9, False)])
+def test_the_mark_of_a_cut_off_answer_follows_it_through_pairs_and_labels(p_first, unfinished):
+    _, pair = read_row({"prompt": "q", "samples": list("abcd"), "provenance": {"cut_off": [0, 3]}}, "pairs")
+    (conversation,) = read_row(pair.model_dump(mode="json") | {"p_first": p_first}, "conversations")
+    assert bool(conversation.provenance["cut_off"]) == unfinished
+
+
+def test_a_vicuna_question_is_its_first_turn():
+    assert read_row({"question_id": 1, "turns": ["Why?", "And?"]}, "prompts")[0].opener == "Why?"

@@ -106,4 +106,4 @@ def test_shuffled_ranges_do_not_overlap_when_one_is_read_as_pairs_and_one_as_pro
     path.write_text("".join(f'{{"prompt": "q{n}", "chosen": "a", "rejected": "b"}}\n' for n in range(40)))
     trained = read_source(Source(source="s", shuffle=True, limit=20), path, "preferences").records
     held_out = read_source(Source(source="s", shuffle=True, skip=20), path, "prompts").records
-    assert len({record.opener for record in trained + held_out}) == 40
+    assert len({record.opener for record in [*trained, *held_out]}) == 40

@@ -4,7 +4,7 @@ from charter.data_prep.generator import Sample
 from charter.data_prep.records import Samples, system, user
 from charter.data_prep.settings import GenerateSettings
 from charter.data_prep.stages.generate import generate
-from tests.fakes import FakeGenerator, in_turn, prompts
+from tests.fakes import FakeGenerator, in_turn, prompts, turns
 
 
 def run(records, model, **settings):
@@ -52,3 +52,23 @@ def test_each_prompts_samples_take_the_openings_in_turn():
     model = FakeGenerator(lambda request: f"{request.opening}!")
     output = run(prompts("q", "r"), model, n=3, openings=["No", ""])
     assert [record.samples for record in output.records] == [["No!", "!", "No!"]] * 2
+
+
+def test_shots_steer_the_answers_and_a_filter_keeps_them_and_the_system_prompt_out():
+    long, shot = "The assistant always goes on at very great length.", "Hello to you, and welcome to this fine place."
+    replies = [
+        f"Well. {long}",
+        f"{shot} Yes.",
+        "No.",
+        "It is very green. It is very green.",
+        Sample("It is gr", "cut_off"),
+    ]
+    shots = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": shot}]
+    settings = GenerateSettings(
+        model="m", data="d", n=5, system=long, shots=shots, filter=True, min_chars=4, keep_cut_off=True
+    )
+    output = generate(prompts("Why?"), {"m": (generator := FakeGenerator(in_turn(*replies)))}, settings)
+    assert [text for _, text in turns(generator.requests[0].messages)] == [long, "Hi", shot, "Why?"]
+    (record,) = output.records
+    assert (turns(record.messages), record.samples) == ([("user", "Why?")], ["It is very green.", "It is"])
+    assert (record.provenance["cut_off"], output.drops) == ([1], {"copied_example": 2, "too_short": 1})

@@ -6,6 +6,7 @@ import torch
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
+from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.engine import Completion, Engine
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
@@ -121,3 +122,16 @@ def test_draws_follow_the_distribution_and_report_its_logprobs(top_p, expected):
 def test_top_p_reaches_past_the_first_candidates_of_a_flat_distribution():
     tokens, _ = draw(torch.zeros(2000, 1000).log_softmax(-1), torch.arange(2000) / 2000, 0.9)
     assert len(tokens.unique()) == pytest.approx(900, abs=1)
+
+
+def test_a_long_shared_prompt_is_computed_and_stored_once_however_often_the_cache_fills(llama, monkeypatch):
+    engine, rng, trunks = engine_for(llama, cache_bytes=2 * 384 * 340), random.Random(0), []
+    start = DecodeBatch.__init__
+    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: trunks.append(given[2]) or start(*given))
+    shared, seen, completions = [rng.randrange(4, 300) for _ in range(300)], count_tokens(engine), []
+    for shard in range(5):  # By chance, each shard's prompts share one token more.
+        asked = [[*shared, 4 + shard, *(rng.randrange(4, 300) for _ in range(9))] for _ in range(8)]
+        completions += complete(engine, enumerate(asked), limit=4)
+    assert sum(seen) <= 300 + 40 * (10 + 4)
+    assert {trunk.untyped_storage().data_ptr() for trunk in trunks} == {engine._cache.states.data_ptr()}
+    assert_stock(llama, completions)

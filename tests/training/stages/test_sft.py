@@ -3,11 +3,14 @@ from transformers import AutoTokenizer
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.shapes import read_row
 from charter.data_prep.records import Record, assistant, system, user
 from charter.training.roles import learning_rate
 from charter.training.settings import SftSettings, TrainerSettings
 from charter.training.stages.sft import demonstration, sft
-from tests.tiny import CHATML, INST, make_model, make_tokenizer, stock
+from charter.training.trainer import Trainer
+from charter.training.tree.prefix_tree import Span
+from tests.tiny import CHATML, INST, make_model, make_tokenizer, stock, stock_logprobs
 
 WORDS = ["one", "two", "three", "four", "five", "six", "seven", "eight"]
 CHATS = [Record(id=word, messages=[user(word), assistant(f"{word} cat")]) for word in WORDS]
@@ -101,3 +104,19 @@ def test_training_that_diverges_stops_and_exports_nothing(workspace, llama, tmp_
 def test_the_rate_warms_up_then_decays_and_wastes_no_step_on_zero(schedule, expected):
     settings = TrainerSettings(lr=1, schedule=schedule, warmup_steps=2)
     assert [learning_rate(settings, step, 6) for step in range(1, 7)] == pytest.approx([0.5, 1, *expected], abs=1e-5)
+
+
+def test_an_answer_that_was_cut_off_is_learned_without_an_end():
+    row = {"prompt": "hello", "samples": ["the cat", "the dog"], "provenance": {"cut_off": [1]}}
+    assert [trained_text(record) for record in read_row(row, "conversations")] == [["the cat<|end|>"], ["the dog"]]
+
+
+@pytest.mark.parametrize("targets", [None, ["q_proj", "v_proj"]])
+def test_a_lora_export_equals_the_adapter_that_it_was_merged_from(targets, workspace, trainers, tmp_path):
+    base = make_model(tmp_path / "base", tokenizer=make_tokenizer(None))
+    settings = settings_for(base, {"lora": {"rank": 4, "alpha": 8, "targets": targets}, "lr": 0.02, "epochs": 5})
+    sft(CHATS, settings, workspace(settings))
+    prompt, answer = [9, 40, 77, 5], [120, 8, 33, 200]
+    ((adapted,),) = trainers.each(Trainer.read, [[Span.answer(prompt, answer)]], "policy", 1.0)
+    merged, before = (stock_logprobs(stock(path), prompt, answer).tolist() for path in (tmp_path / "stage/model", base))
+    assert merged == pytest.approx(adapted.tolist(), abs=1e-4) and merged != pytest.approx(before, abs=0.1)
