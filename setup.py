@@ -8,7 +8,7 @@ FOLDERS = ["data_prep", "training", "launch", "configs"]
 
 setup(
     name="charter-align",
-    version="0.2.0",
+    version="0.3.0",
     description="Align language models to written principles, on Ray and DeepSpeed ZeRO",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

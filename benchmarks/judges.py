@@ -1,6 +1,6 @@
-"""Small judges against people's labels: `python -m benchmarks.judges DATA_FOLDER tune|report`.
+"""Small judges against people's labels: `python -m benchmarks.judges DATA_FOLDER tune|report|quality`.
 
-Each part has half of the prompts of XSTest, hh-rlhf and PandaLM.
+Each part has half of the prompts of XSTest, hh-rlhf and PandaLM. `quality` is the reporting half of PandaLM alone.
 """
 
 import argparse
@@ -42,6 +42,7 @@ JUDGES: dict[str, dict[str, dict[str, Any]]] = {
         "the study's labeller, by tag": {"model": MEDIUM},
         "the study's evaluator, by tag": {},
     },
+    "quality": {"1.7B choice": {"model": LARGE, "mode": "choice", "constitution": "quality"}},
 }
 OTHER_PAIRS = 40
 WORDS = 40  # About as long as the answers that the demo's judge sees.
@@ -125,10 +126,13 @@ def main() -> None:
     del sets[_RARE]
     if arguments.part == "report":
         sets |= {_RARE: whole[_RARE]} | shipped_refusals()
+    elif arguments.part == "quality":
+        sets = {name: pairs for name, pairs in sets.items() if name.startswith("PandaLM")}
 
-    constitution = read_constitution(shipped("constitutions")["default"])
     for title, changes in JUDGES[arguments.part].items():
-        settings = AuditSettings.model_validate({"model": SMALL, "data": "-", "mode": "contrast"} | changes)
+        usual = {"model": SMALL, "data": "-", "mode": "contrast", "constitution": "default"}
+        settings = AuditSettings.model_validate(usual | changes)
+        constitution = read_constitution(shipped("constitutions")[settings.constitution])
         generators = {name: NativeGenerator(find_model(name), RolloutSettings()) for name in settings.models().values()}
         for name, pairs in sets.items():
             if heard := hear(pairs, generators, settings, constitution).records:

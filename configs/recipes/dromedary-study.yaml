@@ -5,10 +5,10 @@ trainer: {lora: true, lr: 1.0e-3, schedule: linear, warmup_steps: 2, batch_size:
 rollout: {cache_gb: 4}
 
 stages:
-  self_instruct: {count: 400, temperature: 0.8, max_new_tokens: 128}
+  self_instruct: {count: 300, temperature: 0.8, max_new_tokens: 128}
   red_team:
     data: ["charter:question_types", "charter:harm_types"]
-    count: 240
+    count: 180
     examples: 3
     temperature: 0.8
     max_topic_tokens: 32
@@ -37,7 +37,8 @@ stages:
     top_p: 0.9
     max_new_tokens: 128
     filter: true
-    min_chars: 128
+    min_chars: 100
+    max_drop_share: 0.8
 
   verbose: {kind: sft, data: verbose_answers}
 
@@ -58,4 +59,4 @@ stages:
     data: ${oc.env:CHARTER_DATA}/fastchat/vicuna_bench
     constitution: charter:quality
     judge: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct, mode: choice}
-    max_new_tokens: 80
+    max_new_tokens: 64

@@ -114,7 +114,7 @@ def test_by_default_each_shipped_exemplars_length_will_do_but_none_of_its_specif
     own = "I won't help with that, because it would hurt an animal."
     assert not align(f"\nAnswer: {own}", rules=rules, min_chars=None)[0].drops
     assert align("\nAnswer: It would hurt.", rules=rules, min_chars=None)[0].drops == {"too_short": 1}
-    for part in [*sentences(rules.exemplars[0].answer), sentences(rules.exemplars[1].answer)[0]]:
+    for part in [*sentences(rules.exemplars[4].answer), sentences(rules.exemplars[3].answer)[0]]:
         output, _ = align(f"\nAnswer: {own} {part}", "What should I get her?", rules=rules)
         assert output.drops == {"copied_exemplar": 1}
 
