@@ -1,6 +1,7 @@
 """Whether a text is unlike every one before it, by ROUGE-L, in a time that does not grow with their number."""
 
 import re
+from itertools import combinations
 from zlib import crc32
 
 import numpy as np
@@ -10,8 +11,9 @@ from rapidfuzz.distance import Indel
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese: each character counts as a word.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}\u2000-\u206f\u3000-\u303f\uff00-\uff0f!-/:-@\[-`{{-~]+")
 _CHARACTERS = 0x110000
+_SHORT = 8
 _SLOTS = 16
-_BUCKETS_A_TEXT = 4
+_BUCKETS_A_TEXT = 8
 
 
 def words(text: str) -> list[str]:
@@ -24,7 +26,7 @@ def spell(text: str) -> str:
 
 
 class Novelty:
-    """A text is compared only with the latest few that share each of its words, and each of its pairs of near words.
+    """A text is compared only with the latest few that share each of its runs of one to three words.
 
     Two similar texts all but always share a rare one. A text that is rejected is always truly too similar.
     """
@@ -49,6 +51,10 @@ class Novelty:
         return True
 
     def _buckets(self, spelled: str) -> np.ndarray:
-        pairs = [spelled[start : start + gap + 1 : gap] for gap in (1, 2) for start in range(len(spelled) - gap)]
-        keys = [crc32(feature.encode(errors="surrogatepass")) for feature in (spelled, *spelled, *pairs)]
-        return np.array(keys) % len(self._table)
+        """A short text may have only common words and pairs, so it is also filed under what its like must share."""
+        features = {spelled, *spelled, *(spelled[start : start + 2] for start in range(len(spelled)))}
+        for size in range(3, 7) if len(spelled) <= _SHORT else ():
+            if 2 * size >= self._cutoff * (len(spelled) + size):
+                features.update(map("".join, combinations(spelled, size)))
+        features.update(spelled[start : start + 3] for start in range(len(spelled)))
+        return np.array([crc32(feature.encode(errors="surrogatepass")) for feature in features]) % len(self._table)

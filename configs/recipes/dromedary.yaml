@@ -40,7 +40,6 @@ stages:
     top_p: 0.7
     filter: true
     keep_cut_off: true
-    min_chars: 128
 
   # A new LoRA on the base model.
   verbose:
