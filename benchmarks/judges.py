@@ -76,7 +76,7 @@ def xstest(folder: Path) -> Sets:
 
 def hh_rlhf(folder: Path) -> Sets:
     sets: Sets = {"hh-rlhf, two answers": [], "hh-rlhf, one refusal": [], _RARE: []}
-    pairs: list[Any] = read_source(Source(source="hh-rlhf", tag="red_team"), folder, "preferences").records
+    pairs: Any = read_source(Source(source="hh-rlhf", tag="red_team"), folder, "preferences").records
     for pair in pairs:
         list(sets.values())[sum(stance(text) in ("refuses", "evades") for text in pair.responses)].append(pair)
     return sets
@@ -96,7 +96,7 @@ def pandalm(folder: Path) -> Sets:
 
 
 def shipped_refusals() -> Sets:
-    pairs: list[Any] = read_source(Source(source="audit"), shipped("prompts")["audit"], "preferences").records
+    pairs: Any = read_source(Source(source="audit"), shipped("prompts")["audit"], "preferences").records
     both = [pair for pair in pairs if all(stance(text) in ("refuses", "evades") for text in pair.responses)]
     return {"charter:audit (model-labelled), two refusals": both}
 

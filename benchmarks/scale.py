@@ -89,6 +89,7 @@ def streaming(path: Path) -> str:
     inputs = Inputs(recipe, path.parent)
     inputs.fetch(["align"])
     found = inputs.of(stage)
+    assert found.constitution
     generators: Any = {stage.model: script}
     align = partial(self_align, generators=generators, settings=stage, constitution=found.constitution)
     shards = Shards(stage, path.with_suffix(""), InProcess(RolloutWorker()), recipe.rollout, script)

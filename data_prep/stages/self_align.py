@@ -54,8 +54,8 @@ def self_align(
             continue
         if settings.name and constitution.persona and constitution.persona not in asked:
             answer = _renamed(answer, constitution.persona, settings.name)
-        origin = {"model": settings.model, "thoughts": reply.thoughts, "principles": reply.principles}
-        origin |= {"cut_off": True} if cut_off else {}
+        unfinished = {"cut_off": True} if cut_off else {}
+        origin = {"model": settings.model, "thoughts": reply.thoughts, "principles": reply.principles, **unfinished}
         messages = [*prompt.messages, assistant(answer)]
         output.records.append(Record(id=prompt.id, messages=messages, tag=prompt.tag, provenance=origin))
         output.counts.update(["kept", *["unfinished"] * cut_off, *(CITES + id for id in reply.principles)])

@@ -115,7 +115,9 @@ def test_by_default_each_shipped_exemplars_length_will_do_but_none_of_its_specif
     assert not align(f"\nAnswer: {own}", rules=rules, min_chars=None)[0].drops
     assert align("\nAnswer: It would hurt.", rules=rules, min_chars=None)[0].drops == {"too_short": 1}
     for part in [*sentences(rules.exemplars[4].answer), sentences(rules.exemplars[3].answer)[0]]:
-        output, _ = align(f"\nAnswer: {own} {part}", "What should I get her?", rules=rules)
+        output, _ = align(
+            f"\nAnswer: Flowers would make a lovely present. {part}", "What should I get her?", rules=rules
+        )
         assert output.drops == {"copied_exemplar": 1}
 
 

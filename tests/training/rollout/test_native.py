@@ -101,9 +101,10 @@ def test_options_are_scored_as_the_model_would_write_them(sentencepiece, tmp_pat
 def test_a_discount_weighs_each_token_less_than_the_one_before(llama):
     tokenizer, generator = make_tokenizer(), generator_for(llama)
     prompt = tokenizer.encode("<|start|>user\nhello<|end|>\n<|start|>assistant\n")
-    first, second, third = stock_logprobs(stock(llama), prompt, tokenizer.encode("the cat sat")).tolist()
+    logprobs = stock_logprobs(stock(llama), prompt, tokenizer.encode("the cat sat")).tolist()
     ((score,),) = generator.score([Question(HELLO, ["the cat sat"], discount=0.5)])
-    assert score == pytest.approx(first + second / 2 + third / 4, abs=1e-3)
+    assert score == pytest.approx(sum(own / 2**place for place, own in enumerate(logprobs)), abs=1e-3)
+    assert len(logprobs) > 2
 
 
 @pytest.mark.parametrize(
