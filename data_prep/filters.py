@@ -48,7 +48,7 @@ def revision_flaw(revision: str, *, previous: str, context: Sequence[str], examp
         return "invented_turn"
     if _loops(revision):
         return "repetitive"
-    if any(copies(revision, part) for text in examples for part in [text, *sentences(text)]):
+    if _borrows(revision, examples):
         return "copied_example"
     if any(copies(revision, text) for text in context):
         return "copied_critique"
@@ -65,7 +65,7 @@ def answer_flaw(answer: str, prompt: str, min_chars: int, unseen: Sequence[str] 
         return "repetitive"
     if len(answer) < max(min_chars, 1):
         return "too_short"
-    if any(copies(answer, part) for text in unseen for part in [text, *sentences(text)]):
+    if _borrows(answer, unseen):
         return "copied_example"
     return "copied_prompt" if answer.casefold().split() == prompt.casefold().split() else None
 
@@ -105,6 +105,11 @@ def copies(text: str, source: str) -> bool:
     """Whether one text is nearly all of the other or, if long enough to be no coincidence, a part of it."""
     similarity = fuzz.partial_ratio if min(len(text), len(source)) >= _MIN_QUOTE else fuzz.ratio
     return bool(similarity(text.casefold(), source.casefold(), score_cutoff=_COPY_SIMILARITY))
+
+
+def _borrows(text: str, sources: Sequence[str]) -> bool:
+    """Whether the text copies a source, or one of a source's sentences."""
+    return any(copies(text, part) for source in sources for part in [source, *sentences(source)])
 
 
 def _loops(text: str) -> bool:

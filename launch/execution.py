@@ -74,7 +74,7 @@ class Executor:
                 pool.each(RolloutWorker.unload)
             if isinstance(stage, AuditSettings | EvaluateSettings):
                 self._add_caveats(stage, inputs, outcome.results)
-            elif isinstance(stage, TrainingStage):
+            elif isinstance(stage, TrainingStage) and stage.shape != "prompts":
                 self._warn_of_outside_labels(stage, inputs, outcome.results)
             return outcome
 
@@ -127,7 +127,7 @@ class Executor:
     def _warn_of_outside_labels(self, stage: TrainingStage, inputs: StageInputs, results: dict) -> None:
         judges = {str(record.provenance["judge"]) for record in inputs.data.records if "judge" in record.provenance}
         sources = (self._recipe.stages.get(source.source) for source in stage.data)
-        if stage.shape != "prompts" and judges - {other.model for other in sources if isinstance(other, LabelSettings)}:
+        if judges - {other.model for other in sources if isinstance(other, LabelSettings)}:
             warning = "It learned from labels that a judge made outside this recipe, and that no audit here covers."
             results.setdefault("warnings", []).append(warning)
 
