@@ -8,7 +8,7 @@ from typing import Any, Literal
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import SerializeAsAny, ValidationError
+from pydantic import NonNegativeInt, SerializeAsAny, ValidationError
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
@@ -27,6 +27,7 @@ from charter.data_prep.settings import (
 from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_audits
 from charter.launch.links import check_links
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
+from charter.training.models.shape import ModelShape
 from charter.training.settings import ApiSettings, PpoSettings, RewardSettings, RolloutSettings, SftSettings
 
 KINDS: dict[str, type[Stage]] = {
@@ -70,6 +71,10 @@ class Recipe(Settings):
     wandb: WandbSettings = WandbSettings()
     api: ApiSettings = ApiSettings()
     audits: AuditPolicy = AuditPolicy()
+    shapes: dict[str, ModelShape] = {}
+    """Dimensions by a model's name, so that `charter plan` downloads nothing."""
+    restarts: NonNegativeInt = 3
+    """How many workers' deaths one stage may outlive."""
     show: dict[str, str] = {}
     """Titles of the `generate` stages whose answers are printed at the end."""
 

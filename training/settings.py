@@ -12,6 +12,8 @@ Dtype = Literal["float32", "bfloat16"]
 
 
 class RolloutSettings(Settings):
+    engine: Literal["native", "vllm"] = "native"
+    tensor_parallel: PositiveInt | None = None
     workers: PositiveInt | None = None
     dtype: Dtype | None = None
     max_batch: PositiveInt = 128
@@ -147,6 +149,8 @@ class PpoSettings(TrainingStage):
     ppo_epochs: PositiveInt = 1
     temperature: PositiveFloat = 1
     max_new_tokens: PositiveInt = 256
+    overlap: bool = False
+    max_importance: float = Field(2, ge=1)
 
     kl_coef: NonNegativeFloat = 0.05
     kl_target: PositiveFloat | None = None

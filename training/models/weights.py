@@ -40,7 +40,7 @@ def plain_weights(model: PreTrainedModel, gather: Gather, changed_only: bool = F
 def buckets(weights: Iterable[tuple[str, Tensor]]) -> Iterator[Bucket]:
     bucket: Bucket = {}
     for name, weight in weights:
-        bucket[name] = weight.flatten().view(torch.uint8).numpy()
+        bucket[name] = weight.contiguous().view(torch.uint8).numpy()
         if sum(part.nbytes for part in bucket.values()) >= _BUCKET_BYTES:
             yield bucket
             bucket = {}
@@ -48,12 +48,17 @@ def buckets(weights: Iterable[tuple[str, Tensor]]) -> Iterator[Bucket]:
         yield bucket
 
 
+def unpack(bucket: Bucket, dtype: torch.dtype) -> dict[str, Tensor]:
+    """Read-only views of the weights, under their names in the transformers model."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return {name: torch.from_numpy(raw).view(dtype) for name, raw in bucket.items()}
+
+
+@torch.no_grad()
 def load_bucket(model: PreTrainedModel, bucket: Bucket) -> None:
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # It is only read.
-        for name, raw in bucket.items():
-            parameter = model.get_parameter(name)
-            parameter.copy_(torch.from_numpy(raw).view(parameter.dtype).view_as(parameter))
+    for name, weight in unpack(bucket, model.dtype).items():
+        model.get_parameter(name).copy_(weight)
 
 
 def export(model: PreTrainedModel, weights: dict[str, Tensor], source: ModelFolder, folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Clusters: their files, where a stage's workers go, and SLURM jobs."""
