@@ -4,11 +4,11 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-FOLDERS = ["data_prep", "training", "launch", "configs"]
+FOLDERS = ["data_prep", "training", "launch", "configs", "slurm"]
 
 setup(
     name="charter-align",
-    version="0.3.0",
+    version="0.4.0",
     description="Align language models to written principles, on Ray and DeepSpeed ZeRO",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -19,7 +19,11 @@ setup(
         *(f"charter.{folder}.{name}" for folder in FOLDERS for name in find_packages(folder)),
     ],
     package_dir={f"charter.{folder}": folder for folder in FOLDERS},
-    package_data={"charter": ["py.typed"], "charter.configs": ["*/*.yaml", "*/*.jsonl", "*/*.jinja"]},
+    package_data={
+        "charter": ["py.typed"],
+        "charter.configs": ["*/*.yaml", "*/*.jsonl", "*/*.jinja"],
+        "charter.slurm": ["*.jinja"],
+    },
     include_package_data=False,
     install_requires=[
         "datasets>=5.2,<6",
@@ -32,11 +36,13 @@ setup(
         "omegaconf>=2.3,<3",
         "openai>=3.77,<4",
         "peft>=0.22,<1",
+        "psutil>=6",
         "pydantic>=2.11,<3",
         "pyyaml>=6",
         "rapidfuzz>=3",
         "ray>=2.61,<3",
         "rich>=13",
+        "safetensors>=0.5",
         "torch>=2.11,<3",
         "transformers>=5.17,<6",
         "typer>=0.16",
@@ -44,7 +50,7 @@ setup(
     ],
     extras_require={
         "dev": [
-            *("build", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff", "types-PyYAML"),
+            *("build", "hypothesis", "import-linter", "mypy", "pytest", "ruff", "types-psutil", "types-PyYAML"),
             *("accelerate", "fastapi", "uvicorn"),  # For `transformers serve`, the server that tests the api engine.
             *("playwright", "scipy", "trl"),
         ],

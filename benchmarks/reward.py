@@ -27,6 +27,8 @@ class _Trained(Exception):
 class _Stopwatch:
     """A journal that times the steps."""
 
+    pausing = False
+
     def begin(self, done: int, total: int) -> None:
         self._start, self._total = time.perf_counter(), total
 

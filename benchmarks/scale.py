@@ -66,6 +66,8 @@ def novelty(path: Path) -> str:
 class _Scripted:
     """Stands in for a rollout worker's model, and for the journal."""
 
+    pausing = False
+
     def sample(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
         answer = " ".join(f"Point {number} is about matter {number}." for number in range(16))
         return [Sample(f"{own.opening} Principles: 2 (accurate).\nAnswer: {answer}", "stop") for own in requests]

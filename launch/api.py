@@ -8,20 +8,77 @@ from charter.data_prep.errors import CharterError
 from charter.launch import privacy
 
 if TYPE_CHECKING:
+    from charter.launch.cluster.settings import Cluster
     from charter.launch.conversation import Conversation
+    from charter.launch.recipe import Recipe
     from charter.launch.run_folder import RunFolder
 
 
 def run(
-    recipe: str | Path, overrides: Sequence[str] = (), *, out: str | Path | None = None, until: str | None = None
+    recipe: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    out: str | Path | None = None,
+    until: str | None = None,
+    cluster: str | Path | None = None,
 ) -> "RunFolder":
     """Run or resume a recipe: a YAML file, a shipped recipe's name or a stage kind, with "key=value" overrides."""
     privacy.keep_quiet()
+    from charter.launch.cluster.submission import run_in_allocation
     from charter.launch.pipeline import run_recipe
     from charter.launch.recipe import load_recipe
 
+    folder = _folder(out or Path("runs", Path(recipe).stem))
+    if cluster is None:
+        return run_recipe(load_recipe(str(recipe), overrides), folder.path, until)
+    loaded, place = _on_cluster(recipe, overrides, cluster)
+    if place.ray_address:
+        return run_recipe(loaded, folder.path, until, place)
+    run_in_allocation(loaded, place, folder, until)
+    return folder
+
+
+def submit(
+    recipe: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    cluster: str | Path,
+    out: str | Path | None = None,
+    until: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+) -> str:
+    """Queue a run as a SLURM job, and return its id. A dry run writes nothing, and returns the script."""
+    privacy.keep_quiet()
+    from charter.launch.cluster import script, submission
+
+    loaded, place = _on_cluster(recipe, overrides, cluster)
+    folder = _folder(out or Path("runs", Path(recipe).stem))
+    if place.ray_address:
+        raise CharterError("A cluster with a 'ray_address' has no queue. Use `charter run --cluster`.")
+    loaded.names(until)
+    if dry_run:
+        return script.render(place, folder.path, until)
+    return submission.submit(loaded, place, folder, until, force)
+
+
+def fetch(recipe: str | Path, overrides: Sequence[str] = ()) -> dict[str, Path]:
+    """Download and check all that a recipe reads, so that it runs with no network. Returns its models' folders."""
+    privacy.keep_quiet()
+    from charter.launch.inputs import Inputs
+    from charter.launch.recipe import load_recipe
+
     loaded = load_recipe(str(recipe), overrides)
-    return run_recipe(loaded, Path(out or Path("runs", Path(recipe).stem)).expanduser(), until)
+    inputs = Inputs(loaded, Path("fetch"))
+    inputs.fetch(loaded.names())
+    return inputs.outside_models()
+
+
+def status(folder: str | Path) -> list[str]:
+    """Lines on a run folder's job, its stages and their latest metrics, and any error."""
+    from charter.launch.status import status
+
+    return list(status(_folder(folder)))
 
 
 def preview(recipe: str | Path, overrides: Sequence[str] = (), *, n: int = 8) -> Iterator[str]:
@@ -40,9 +97,8 @@ def preview(recipe: str | Path, overrides: Sequence[str] = (), *, n: int = 8) ->
 def report(folder: str | Path) -> Path:
     """Write a run folder's report.html again, and return its path."""
     from charter.launch.report import write_report
-    from charter.launch.run_folder import RunFolder
 
-    return write_report(RunFolder(Path(folder).expanduser()))
+    return write_report(_folder(folder))
 
 
 def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 256, seed: int = 0) -> "Conversation":
@@ -51,3 +107,17 @@ def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 2
     from charter.launch.conversation import Conversation
 
     return Conversation(str(model), temperature, max_new_tokens, seed)
+
+
+def _folder(path: str | Path) -> "RunFolder":
+    from charter.launch.run_folder import RunFolder
+
+    return RunFolder(Path(path).expanduser())
+
+
+def _on_cluster(recipe: str | Path, overrides: Sequence[str], cluster: str | Path) -> tuple["Recipe", "Cluster"]:
+    from charter.launch.cluster.settings import OVERRIDE, load_cluster
+    from charter.launch.recipe import load_recipe
+
+    place = load_cluster(str(cluster), overrides)
+    return load_recipe(str(recipe), [own for own in overrides if not own.startswith(OVERRIDE)]).on(place), place

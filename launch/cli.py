@@ -1,6 +1,7 @@
 """The `charter` command."""
 
 import logging
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -20,20 +21,64 @@ app = typer.Typer(
 
 Recipe = Annotated[str, typer.Argument(help="A YAML file, a shipped recipe such as demo, or a stage kind.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings.")]
+Out = Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/RECIPE]")]
+Until = Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")]
+Cluster = Annotated[str, typer.Option(metavar="FILE", help="A cluster file, or a shipped one such as h100-8x8.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
 @app.command()
 def run(
     recipe: Recipe,
     overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/RECIPE]")] = None,
-    until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
+    out: Out = None,
+    until: Until = None,
+    cluster: Annotated[str | None, typer.Option(metavar="FILE", help="Run inside salloc, or on a running Ray.")] = None,
 ) -> None:
     """Run a recipe. The same command again resumes it."""
     from charter.launch.closing_words import closing_words
 
-    for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until), until):
+    for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until, cluster=cluster), until):
         print(line)
+
+
+@app.command()
+def fetch(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Download a recipe's models and data, for nodes with no internet."""
+    for name, path in charter.fetch(recipe, overrides or ()).items():
+        print(f"{name} is in {path}")
+    print("The recipe needs nothing more from the network.")
+
+
+@app.command()
+def submit(
+    recipe: Recipe,
+    cluster: Cluster,
+    overrides: Overrides = None,
+    out: Out = None,
+    until: Until = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the sbatch script, and do nothing.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Submit even if `charter plan` says it cannot fit.")] = False,
+) -> None:
+    """Queue a recipe as a SLURM job. The same command again resumes it."""
+    out = out or Path("runs", Path(recipe).stem)
+    job = charter.submit(recipe, overrides or (), cluster=cluster, out=out, until=until, dry_run=dry_run, force=force)
+    print(job.rstrip() if dry_run else f"Submitted job {job}. Follow it: charter status {shlex.quote(str(out))}")
+
+
+@app.command()
+def status(folder: Folder) -> None:
+    """Show a run's job, stages and latest metrics, and why it failed if it did."""
+    print(*charter.status(folder), sep="\n")
+
+
+@app.command(hidden=True)
+def node(meeting: Path, until: Until = None) -> None:
+    """What a job's script runs on each node."""
+    from charter.launch.cluster.job import take_part
+    from charter.launch.cluster.meeting import Meeting
+
+    take_part(Meeting(meeting), until)
 
 
 @app.command()
@@ -46,7 +91,7 @@ def preview(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+def report(folder: Folder) -> None:
     """Write a run's report.html again, and print its path."""
     print(charter.report(folder))
 

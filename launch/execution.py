@@ -1,6 +1,7 @@
 """Handing each kind of stage the workers that it needs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,20 @@ from charter.data_prep.stages.red_team import red_team
 from charter.data_prep.stages.revise import revise
 from charter.data_prep.stages.self_align import self_align
 from charter.data_prep.stages.self_instruct import self_instruct
+from charter.launch.cluster.layout import lay_out
+from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.recipe import Recipe
-from charter.launch.runtime.embedded import Runtime
+from charter.launch.runtime.groups import Runtime
+from charter.training import hardware
 from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.evaluation.wording import overlap
 from charter.training.models.folder import ModelFolder
+from charter.training.models.shape import read_shape
 from charter.training.rollout.worker import RolloutWorker
-from charter.training.settings import PpoSettings, TrainingStage
+from charter.training.settings import PpoSettings, RolloutSettings, TrainingStage
 from charter.training.stages.loop import Journal, Outcome, Workspace
 from charter.training.stages.ppo import ppo
 from charter.training.stages.ppo_guard import snapshots
@@ -31,7 +36,7 @@ from charter.training.stages.rounds import grow
 from charter.training.stages.sft import sft
 from charter.training.stages.shards import Shards
 from charter.training.trainer import Trainer
-from charter.training.workers import RolloutPool, TrainerGroup
+from charter.training.workers import RolloutPool, TrainerGroup, WorkerLost
 
 _STAGES: dict[str, Any] = {
     work.__name__: work for work in (self_instruct, red_team, generate, revise, self_align, label, sft, reward)
@@ -39,11 +44,11 @@ _STAGES: dict[str, Any] = {
 
 
 class Executor:
-    def __init__(self, recipe: Recipe, run: Path, inputs: Inputs) -> None:
+    def __init__(self, recipe: Recipe, run: Path, inputs: Inputs, cluster: Cluster | None) -> None:
         self._recipe, self._run, self._inputs = recipe, run, inputs
         self._folder = cache(ModelFolder)
         _check_models(recipe, {name: self._folder(path) for name, path in inputs.outside_models().items()})
-        self._runtime = Runtime(run / "logs")
+        self._runtime = Runtime(run, recipe.restarts, cluster)
 
     def close(self) -> None:
         self._runtime.close()
@@ -52,26 +57,33 @@ class Executor:
         """Start the workers that the stage needs, unless they are running, and return its work."""
         stage = self._recipe.stages[name]
         place = inputs.models[stage.model]
-        audits_scorer = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
-        samples = isinstance(stage, DataStage | PpoSettings) and not audits_scorer
-        pool = self._runtime.pool(self._recipe.rollout.workers) if samples else None
-        trainers = None
-        if isinstance(stage, TrainingStage):
-            trainers = self._runtime.trainers(stage.trainer.workers)
-        elif audits_scorer:
-            trainers = self._runtime.trainers(None)
+        scores = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
+        size = self._sampled_bytes(stage, inputs) if self._recipe.rollout.engine == "vllm" else 0
+        layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
+        trainers, pool = self._runtime.groups(layout)
+        rollout = self._recipe.rollout.model_copy(update={"tensor_parallel": layout.tensor_parallel})
+
+        def unload() -> None:
+            if trainers:
+                trainers.each(Trainer.unload)
+            if pool:
+                pool.prepare(RolloutWorker.unload)
+
+        def attempt(journal: Journal) -> Outcome:
+            if trainers:
+                return self._on_trainers(stage, self._run / name, inputs, journal, trainers, pool, rollout)
+            assert isinstance(stage, DataStage) and pool
+            return self._on_pool(stage, inputs, Shards(stage, self._run / name, pool, rollout, journal))
 
         def work(journal: Journal) -> Outcome:
-            if trainers:
-                outcome = self._on_trainers(stage, self._run / name, inputs, journal, trainers, pool)
-                trainers.each(Trainer.unload)
-            else:
-                assert isinstance(stage, DataStage) and pool
-                outcome = self._on_pool(
-                    stage, inputs, Shards(stage, self._run / name, pool, self._recipe.rollout, journal)
-                )
-            if pool:
-                pool.each(RolloutWorker.unload)
+            """After a death that the stage cannot make good, it starts again from what it has committed."""
+            outcome, used = None, False
+            while used or outcome is None:
+                with suppress(WorkerLost):  # The runtime counts the deaths, and raises another error at its limit.
+                    if used:
+                        unload()
+                    if used := outcome is None:
+                        outcome = attempt(journal)
             if isinstance(stage, AuditSettings | EvaluateSettings):
                 self._add_caveats(stage, inputs, outcome.results)
             elif isinstance(stage, TrainingStage) and stage.shape != "prompts":
@@ -79,6 +91,14 @@ class Executor:
             return outcome
 
         return work
+
+    def _sampled_bytes(self, stage: Stage, inputs: StageInputs) -> int:
+        """The size of the models that a rollout worker holds at once."""
+        is_ppo = isinstance(stage, PpoSettings)
+        places = [inputs.models[stage.model]] if is_ppo else inputs.models.values()
+        dtype = stage.trainer.dtype if isinstance(stage, PpoSettings) else self._recipe.rollout.dtype
+        parameters = sum(read_shape(path).parameters for path in {p for p in places if isinstance(p, Path)})
+        return parameters * hardware.torch_dtype(dtype).itemsize
 
     def _on_pool(self, stage: DataStage, inputs: StageInputs, shards: Shards) -> Outcome:
         principled: dict[str, Any] = {"constitution": inputs.constitution} if inputs.constitution else {}
@@ -102,14 +122,15 @@ class Executor:
         journal: Journal,
         trainers: TrainerGroup,
         pool: RolloutPool | None,
+        rollout: RolloutSettings,
     ) -> Outcome:
         records: Sequence[Any] = inputs.data.records
         models = {name: self._folder(path) for name, path in inputs.models.items() if isinstance(path, Path)}
         workspace = Workspace(folder, models, trainers, journal)
         if isinstance(stage, AuditSettings):
-            return audit_reward_model(records, stage, workspace, self._recipe.rollout.dtype)
+            return audit_reward_model(records, stage, workspace, rollout.dtype)
         if isinstance(stage, PpoSettings) and pool:
-            return ppo(records, stage, workspace, pool, self._recipe.rollout)
+            return ppo(records, stage, workspace, pool, rollout)
         return _STAGES[stage.kind](records, stage, workspace)
 
     def _contestants(self, stage: EvaluateSettings, inputs: StageInputs) -> list[Contestant]:

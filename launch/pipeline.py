@@ -1,15 +1,17 @@
 """Running a recipe: each stage in turn, unless the run folder already has it."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from charter.data_prep.errors import CharterError, suggest
+from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import Stage
 from charter.launch.audits import check_gate
+from charter.launch.cluster.settings import Cluster
 from charter.launch.console import StageProgress
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.journal import StageJournal
@@ -21,6 +23,7 @@ from charter.launch.report.page import existing_report, write_report
 from charter.launch.report.run import StageRecord
 from charter.launch.run_folder import RunFolder
 from charter.launch.tracking import Tracker
+from charter.training.checkpoints import Paused
 
 if TYPE_CHECKING:
     from charter.launch.execution import Executor
@@ -28,20 +31,22 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> RunFolder:
-    names = list(recipe.stages)
-    if until is not None:
-        if until not in names:
-            raise CharterError(f"The recipe has no stage '{until}'. {suggest(until, names)}")
-        names = names[: names.index(until) + 1]
-    folder = RunFolder(out)
+def run_recipe(
+    recipe: Recipe,
+    out: Path,
+    until: str | None = None,
+    cluster: Cluster | None = None,
+    pause: threading.Event | None = None,
+) -> RunFolder:
+    """Once `pause` is set, the run raises Paused at the next point where it has saved some work."""
+    names, folder, pause = recipe.names(until), RunFolder(out), pause or threading.Event()
     inputs = Inputs(recipe, folder.path)
     inputs.fetch(names)
 
     # These take seconds to import, so they wait until the settings and files are known to be good.
     from charter.launch.execution import Executor
 
-    executor = Executor(recipe, folder.path, inputs)
+    executor = Executor(recipe, folder.path, inputs, cluster)
     audits: dict[str, Any] = {}
     with (
         folder.claim(recipe),
@@ -60,9 +65,11 @@ def run_recipe(recipe: Recipe, out: Path, until: str | None = None) -> RunFolder
                 log.info("%s: already done", name)
             else:
                 check_gate(recipe.stages[name], audits, recipe.audits)
-                _run_stage(name, recipe.stages[name], found, executor, folder, tracker)
+                _run_stage(name, recipe.stages[name], found, executor, folder, tracker, pause)
                 with _inessential("The model cards"):
                     write_cards(folder)
+                if pause.is_set() and name != names[-1]:
+                    raise Paused
             folder.clear_scratch(name)
             if recipe.stages[name].kind == "audit":
                 audits[name] = folder.summary(name)["results"]
@@ -80,9 +87,10 @@ def _reported(folder: RunFolder) -> Iterator[list[str]]:
     try:
         yield reached
     except BaseException as error:
-        cause = str(error) if isinstance(error, CharterError) else repr(error)
+        cause = str(error) if isinstance(error, CharterError | OSError) else repr(error)
+        interrupted = isinstance(error, Paused) or not isinstance(error, Exception)
         with _inessential("The report"):
-            write_progress(folder, reached, cause if isinstance(error, Exception) else "It was interrupted.")
+            write_progress(folder, reached, "It was interrupted." if interrupted else cause)
             log.info("The report is in %s", write_report(folder))
         raise
     with _inessential("The model cards"):
@@ -101,7 +109,13 @@ def _inessential(what: str) -> Iterator[None]:
 
 
 def _run_stage(
-    name: str, stage: Stage, inputs: StageInputs, executor: "Executor", folder: RunFolder, tracker: Tracker
+    name: str,
+    stage: Stage,
+    inputs: StageInputs,
+    executor: "Executor",
+    folder: RunFolder,
+    tracker: Tracker,
+    pause: threading.Event,
 ) -> None:
     summary: dict[str, Any] = {"kind": stage.kind, "status": "stopped"}
     log.info("%s: starting on %d rows", name, len(inputs.data.records))
@@ -110,7 +124,7 @@ def _run_stage(
     tracker.start(name, stage.model_dump(mode="json"))
     try:
         with closing(StageProgress(name)) as progress:
-            outcome = work(StageJournal(folder.path / name, tracker, progress))
+            outcome = work(StageJournal(folder.path / name, tracker, progress, pause))
         summary |= {
             "status": "done",
             "counts": {"read": len(inputs.data.records), **inputs.data.counts, **outcome.counts},

@@ -25,6 +25,7 @@ from charter.data_prep.settings import (
     Stage,
 )
 from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_audits
+from charter.launch.cluster.settings import Cluster
 from charter.launch.links import check_links
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.models.shape import ModelShape
@@ -78,6 +79,18 @@ class Recipe(Settings):
     show: dict[str, str] = {}
     """Titles of the `generate` stages whose answers are printed at the end."""
 
+    def names(self, until: str | None = None) -> list[str]:
+        """The stages, up to `until`."""
+        names = list(self.stages)
+        if until is not None and until not in names:
+            raise CharterError(f"The recipe has no stage '{until}'. {suggest(until, names)}")
+        return names if until is None else names[: names.index(until) + 1]
+
+    def on(self, cluster: Cluster) -> "Recipe":
+        """With the cluster's choice of each rollout setting that the recipe leaves open."""
+        own = self.rollout.model_dump(exclude_unset=True)
+        return self.model_copy(update={"rollout": cluster.rollout.model_copy(update=own)})
+
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     for override in overrides:
@@ -97,6 +110,15 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
     for override in overrides:
         _refuse_if_shadowed(override.partition("=")[0], anchored["stages"])
     return _validate(anchored, alone=name in KINDS)
+
+
+def as_written(content: Any) -> Any:
+    """Resolved settings as a recipe file must spell them, so that reading it finds no references in their text."""
+    if isinstance(content, dict):
+        return {key: as_written(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return list(map(as_written, content))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", content) if isinstance(content, str) else content
 
 
 def _override(config: Any, override: str) -> None:

@@ -1,7 +1,9 @@
 """The run folder: what is in it, who may write to it, and which of its stages can be reused."""
 
+import fcntl
 import json
 import logging
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +17,12 @@ from filelock import FileLock, Timeout
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import Stage
-from charter.launch.recipe import Recipe
+from charter.launch.cluster.queue import latest_job
+from charter.launch.recipe import Recipe, as_written
 from charter.training.checkpoints import atomically
 
 FORMAT = 1
+_LOCK_SECONDS = 1  # `charter status` holds the lock for an instant.
 _RECORDED_PACKAGES = {"charter-align", "datasets", "deepspeed", "peft", "ray", "torch", "transformers", "wandb"}
 # These change how a stage is carried out, and not what it makes.
 _OPERATIONAL = {
@@ -80,6 +84,21 @@ class RunFolder:
         names = [name for name, kind in self.stages(until).items() if kind in ("sft", "ppo")]
         return self.path / names[-1] / "model" if names else None
 
+    def committed(self) -> set[Path]:
+        """What a resumed run would not have to do again."""
+        kinds = ("*/shards/**/[0-9]*.json", "*/checkpoints/step-*")
+        done = {path for path in self.path.glob("*/summary.json") if self.is_done(path.parent.name)}
+        return done.union(*map(self.path.glob, kinds))
+
+    def is_in_use(self) -> bool:
+        """Asked without writing, so that it works on a colleague's folder too."""
+        try:
+            with (self.path / ".lock").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     @contextmanager
     def claim(self, recipe: Recipe) -> Iterator[None]:
         """Lock the folder for one run of `recipe`, and record the recipe."""
@@ -90,14 +109,16 @@ class RunFolder:
                 raise CharterError(f"{folder} was not written by a run. Move it, or choose another --out.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+            lock = FileLock(self.path / ".lock").acquire(timeout=_LOCK_SECONDS)
         except Timeout:
             raise CharterError(f"Another run is using {self.path}.") from None
         with lock:
+            if (job := latest_job(self.path, unless=os.environ.get("SLURM_JOB_ID"))) and job.is_active:
+                raise CharterError(f"Job {job.id} ({job.state}) has {self.path}. Wait for it, or scancel {job.id}.")
             versions = {d.name: d.version for d in distributions() if d.name in _RECORDED_PACKAGES}
             content = {"format": FORMAT, "versions": dict(sorted(versions.items())), **recipe.model_dump(mode="json")}
             with atomically(self.path / "recipe.yaml") as scratch:
-                scratch.write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
+                scratch.write_text(yaml.safe_dump(as_written(content), sort_keys=False, allow_unicode=True), "utf-8")
             yield
 
     def open_stage(self, name: str, stage: Stage, digests: Mapping[str, str]) -> None:

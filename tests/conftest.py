@@ -52,7 +52,11 @@ class Journal:
         pass
 
     def __init__(self):
-        self.steps, self.crash_at = {}, None
+        self.steps, self.crash_at, self.pause_at = {}, None, None
+
+    @property
+    def pausing(self):
+        return self.pause_at in self.steps
 
     def begin(self, done, total):
         self.resumed_at = done
@@ -82,24 +86,9 @@ def workspace(trainers, tmp_path):
 def in_process(monkeypatch, trainers):
     """Recipes run with their workers in this process, and without Ray."""
     from charter.launch import execution
-    from charter.training.rollout.worker import RolloutWorker
-    from charter.training.trainer import Trainer
-    from charter.training.workers import InProcess
+    from tests.here import Here
 
-    class Here:
-        def __init__(self, _):
-            self._pool = InProcess(RolloutWorker())
-
-        def pool(self, _):
-            return self._pool
-
-        def trainers(self, _):
-            return trainers
-
-        def close(self):
-            trainers.each(Trainer.unload)
-
-    monkeypatch.setattr(execution, "Runtime", Here)
+    monkeypatch.setattr(execution, "Runtime", lambda *_: Here(trainers))
 
 
 @pytest.fixture

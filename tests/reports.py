@@ -8,9 +8,9 @@ import yaml
 
 import charter
 from charter.launch import execution
-from charter.training.rollout.worker import RolloutWorker
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
+from tests.here import Here
 from tests.tiny import make_model, write_rows
 
 MARKUP = '</p></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
@@ -64,17 +64,9 @@ def make_project(folder):
 @contextmanager
 def inside(project, rendezvous):
     """Commands run in the project's folder, without Ray."""
-    trainers, pool = InProcess(Trainer(0, 1, rendezvous)), InProcess(RolloutWorker())
-
-    class Here:
-        def __init__(self, _):
-            self.pool, self.trainers = (lambda _: pool), (lambda _: trainers)
-
-        def close(self):
-            trainers.each(Trainer.unload)
-
+    trainers = InProcess(Trainer(0, 1, rendezvous))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "Runtime", Here)
+        patch.setattr(execution, "Runtime", lambda *_: Here(trainers))
         for name in ("DATA", "CACHE", "CONFIG"):
             patch.setenv(f"WANDB_{name}_DIR", str(project / "wandb-home"))
         patch.chdir(project)

@@ -27,6 +27,19 @@ def whiten(episodes: Sequence[np.ndarray], keep_mean: bool = False) -> list[np.n
     return [(episode - mean) / spread + mean * keep_mean for episode in episodes]
 
 
+def importance_weights(
+    current: Sequence[np.ndarray], sampled: Sequence[np.ndarray], cap: float
+) -> tuple[list[np.ndarray], dict[str, float]]:
+    """How much likelier each token is now than when it was drawn, up to `cap`, and metrics of that."""
+    log_ratios = list(map(np.subtract, current, sampled))
+    weights = [np.minimum(np.exp(log_ratio), cap) for log_ratio in log_ratios]
+    return weights, {
+        "logprob_gap": float(np.abs(np.concatenate(log_ratios)).mean()),
+        "importance": float(np.concatenate(weights).mean()),
+        "importance_capped": float((np.concatenate(log_ratios) > np.log(cap)).mean()),
+    }
+
+
 def adapt_kl_coef(kl_coef: float, kl: float, target: float, episodes: int, horizon: int) -> float:
     """The proportional controller of Ziegler et al. (2019), with its error limited to 20%."""
     return kl_coef * (1 + float(np.clip(kl / target - 1, -0.2, 0.2)) * min(episodes / horizon, 1))

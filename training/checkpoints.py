@@ -9,21 +9,39 @@ from pathlib import Path
 from typing import Any
 
 
+class Paused(Exception):
+    """The job's time is running out, and all its work so far is saved."""
+
+
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a scratch path, for a file or a folder, and moves it to `path` once it is safely on disk."""
     scratch = path.with_name(f".{path.name}.partial")
     path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(scratch, ignore_errors=True)
-    yield scratch
-    for written in [scratch, *scratch.rglob("*")]:
-        descriptor = os.open(written, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    shutil.rmtree(path, ignore_errors=True)
-    scratch.replace(path)
+    _remove(scratch)
+    try:
+        yield scratch
+        for written in [scratch, *scratch.rglob("*")]:
+            _flush(written)
+    except BaseException:  # It may be what filled the disk.
+        _remove(scratch)
+        raise
+    if path.is_dir():  # Deleted in place, it could be left half there, under a name that says it is whole.
+        _remove(old := path.with_name(f".{path.name}.old"))
+        _remove(path.replace(old))
+    _flush(scratch.replace(path).parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 class Checkpoints:
@@ -38,11 +56,14 @@ class Checkpoints:
 
     @contextmanager
     def writing(self, step: int, state: dict[str, Any]) -> Iterator[Path]:
-        path = self.folder / f"step-{step}"
-        with atomically(path) as scratch:
+        self._prune()  # What a killed run left would take the room that this needs.
+        with atomically(self.folder / f"step-{step}") as scratch:
             scratch.mkdir()
             yield scratch
             (scratch / "state.json").write_text(json.dumps(state))
-        for other in self.folder.iterdir():
-            if other != path:
-                shutil.rmtree(other)
+        self._prune()
+
+    def _prune(self) -> None:
+        newest, _ = self.latest() or (None, None)
+        for other in set(self.folder.glob("*")) - {newest}:
+            _remove(other)

@@ -69,7 +69,7 @@ def preference_loss(network: Network, rows: Sequence[Comparison]) -> Sums:
 
 @dataclass(frozen=True)
 class PolicyLoss:
-    """PPO's clipped surrogate. The old log-probabilities are the sampler's own."""
+    """PPO's clipped surrogate. The old log-probabilities come with the rows."""
 
     clip: float
     temperature: float

@@ -20,20 +20,19 @@ from charter.training.workers import RolloutPool, TrainerGroup
 
 
 class Role:
-    """A model that is only read: a reference or a reward model."""
+    """A model that is only read: a reference or a reward model. At ZeRO stage 3 it is sharded."""
 
     trains = False
 
     def __init__(self, group: TrainerGroup, name: str, spec: ModelSpec, settings: TrainerSettings) -> None:
         self.group, self.name = group, name
-        self.settings = hardware.complete(settings, group.size)
-        group.each(Trainer.load, name, spec, self.settings if self.trains else None)
+        self.settings = group.each(Trainer.load, name, spec, settings, self.trains)[0]
 
-    def read(self, spans: Sequence[Span], temperature: float = 1) -> list[np.ndarray]:
-        """For each span, a policy's log-probabilities of its targets, or a scorer's values."""
+    def read(self, spans: Sequence[Span], temperature: float = 1, base: bool = False) -> list[np.ndarray]:
+        """For each span, a policy's log-probabilities of its targets, or a scorer's values. `base` leaves LoRA out."""
         plan = self._pack([[span] for span in spans])
         shares = [[[spans[index] for index in batch] for batch in batches] for batches in plan]
-        results = self.group.scatter(Trainer.read, shares, self.name, temperature)
+        results = self.group.scatter(Trainer.read, shares, self.name, temperature, base)
         order = (index for batches in plan for batch in batches for index in batch)
         found = dict(zip(order, (reading for readings in results for reading in readings), strict=True))
         return [found[index] for index in range(len(spans))]
@@ -65,7 +64,7 @@ class Learner(Role):
         """Bring the rollout workers up to date, a bucket at a time."""
         self.group.each(Trainer.start_transfer, self.name)
         while self.group.each(Trainer.gather_bucket)[0]:
-            pool.each(RolloutWorker.load_weights, self.group.lend(Trainer.bucket), version)
+            pool.scatter(RolloutWorker.load_weights, self.group.lend(Trainer.bucket, pool), version)
 
     def export(self, folder: Path) -> None:
         self.group.each(Trainer.export, self.name, folder)

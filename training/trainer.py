@@ -1,8 +1,10 @@
 """One rank of the trainer group. It holds models by role, and runs the passes that the driver sends it."""
 
 import gc
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,24 +15,23 @@ import torch
 from charter.training import hardware
 from charter.training.models import weights
 from charter.training.models.folder import ModelFolder
-from charter.training.models.loading import ModelSpec, load_model
-from charter.training.models.networks import Network
+from charter.training.models.loading import ModelSpec, load_model, without_lora
+from charter.training.models.networks import FILLER, Network
 from charter.training.objectives import Objective
 from charter.training.settings import TrainerSettings
 from charter.training.tree.prefix_tree import Span
 
 if TYPE_CHECKING:
-    from charter.training.zero import ZeroEngine
+    from charter.training.zero import FrozenEngine, ZeroEngine
 
-# Run, and ignored, by a rank that has no work when the others do.
-_FILLER = [Span.answer([0], [0])]
+_PROBE_BYTES = 2**25
 
 
 @dataclass
 class _Held:
     spec: ModelSpec
     network: Network
-    engine: "ZeroEngine | None"
+    engine: "ZeroEngine | FrozenEngine"
 
 
 class Trainer:
@@ -41,23 +42,33 @@ class Trainer:
 
         zero.join_group(rank, size, rendezvous)
         self._zero = zero
-        self._rank = rank
+        self._rank, self._size = rank, size
         self._held: dict[str, _Held] = {}
-        self._buckets: Iterator[weights.Bucket] = iter(())
-        self._bucket: weights.Bucket | None = None
+        self._buckets: Iterator[dict[str, torch.Tensor]] = iter(())
+        self._bucket: dict[str, torch.Tensor] = {}
 
-    def load(self, role: str, spec: ModelSpec, settings: TrainerSettings | None) -> None:
-        """Load a model to train under `settings`, or a frozen one."""
-        network = Network(load_model(spec, settings.lora if settings else None))
-        if settings:
-            self._held[role] = _Held(spec, network, self._zero.ZeroEngine(network, settings))
-        else:
-            self._held[role] = _Held(spec, network.to(hardware.device()).requires_grad_(False), None)
+    def all_reduce_rate(self) -> float:
+        """Bytes a second, after a first round that opens the connections."""
+        for _ in range(2):
+            ones, began = torch.ones(_PROBE_BYTES // 4, device=hardware.device()), time.perf_counter()
+            torch.distributed.all_reduce(ones)
+            if not (ones == torch.distributed.get_world_size()).all():
+                raise RuntimeError("An all-reduce gave a wrong sum.")
+        return _PROBE_BYTES / (time.perf_counter() - began)
+
+    def load(self, role: str, spec: ModelSpec, settings: TrainerSettings, trains: bool) -> TrainerSettings:
+        """Returns `settings` as this hardware completes them. The driver's may be different."""
+        settings = hardware.complete(settings.model_copy(update={"dtype": spec.dtype}), self._size)
+        with self._zero.loading(settings):
+            network = Network(load_model(spec, settings.lora if trains else None, self._zero.gathered))
+        engine = self._zero.ZeroEngine if trains else self._zero.FrozenEngine
+        self._held[role] = _Held(spec, network, engine(network, settings))
+        return settings
 
     def unload(self) -> None:
-        for engine in self._engines().values():
-            engine.close()
-        self._held.clear()
+        while self._held:
+            self._held.popitem()[1].engine.close()
+        self._buckets, self._bucket = iter(()), {}
         gc.collect()
         hardware.release_memory()
 
@@ -69,7 +80,7 @@ class Trainer:
         means: Counter[str] = Counter()
         for rows in batches:
             if not rows:
-                engine.backward(engine.forward(_FILLER).values.sum() * 0)
+                engine.idle()
                 continue
             sums = objective(engine.forward, rows)
             engine.backward(sums["loss"] / terms)
@@ -77,14 +88,14 @@ class Trainer:
         return means, engine.step(lr)
 
     @torch.no_grad()
-    def read(self, batches: Sequence[Sequence[Span]], role: str, temperature: float) -> list[np.ndarray]:
-        """What the model gives for each span."""
+    def read(self, batches: Sequence[Sequence[Span]], role: str, temperature: float, base: bool) -> list[np.ndarray]:
+        """What the model gives for each span. With `base`, it is read without its LoRA update."""
         held = self._held[role]
-        forward = held.engine.forward if held.engine else held.network
         readings: list[np.ndarray] = []
-        for spans in batches:
-            values = forward(spans or _FILLER, temperature).values.cpu().numpy()
-            readings += np.split(values, np.cumsum([span.reads for span in spans]))[: len(spans)]
+        with without_lora(held.network) if base else nullcontext():
+            for spans in batches:
+                values = held.engine.forward(spans or FILLER, temperature).values.cpu().numpy()
+                readings += np.split(values, np.cumsum([span.reads for span in spans]))[: len(spans)]
         return readings
 
     def shift_scores(self, role: str, mean: float) -> float:
@@ -94,33 +105,36 @@ class Trainer:
         return config.score_offset
 
     def start_transfer(self, role: str) -> None:
-        model = self._held[role].network.model
-        self._buckets = weights.buckets(weights.plain_weights(model, self._zero.gathered, changed_only=True))
+        changed = weights.plain_weights(self._held[role].network.model, self._zero.gathered, changed_only=True)
+        self._buckets = weights.grouped(changed, weights.BUCKET_BYTES)
 
     def gather_bucket(self) -> bool:
         """Gather the transfer's next bucket, if one is left."""
-        self._bucket = next(self._buckets, None)
-        if self._bucket is None:
+        self._bucket = next(self._buckets, {})
+        if not self._bucket:
             hardware.release_memory()  # Rollout workers take their turn on the device next.
-        return self._bucket is not None
+        return bool(self._bucket)
 
-    def bucket(self) -> weights.Bucket | None:
-        return self._bucket
+    def bucket(self) -> weights.Bucket:
+        return weights.pack(self._bucket)
 
     def save(self, folder: Path) -> None:
         for role, engine in self._engines().items():
             engine.save(folder, role)
 
-    def restore(self, folder: Path) -> None:
+    def restore(self, folder: Path, reshard: bool = False) -> None:
         for role, engine in self._engines().items():
-            engine.restore(folder, role)
+            engine.reshard(folder, role) if reshard else engine.restore(folder, role)
 
     def export(self, role: str, folder: Path) -> None:
         held = self._held[role]
         stream = weights.plain_weights(held.network.model, self._zero.gathered)
-        state = {name: weight for name, weight in stream if self._rank == 0}
         if self._rank == 0:
-            weights.export(held.network.model, state, ModelFolder(held.spec.path), folder)
+            weights.export(held.network.model, stream, ModelFolder(held.spec.path), folder)
+        else:
+            deque(stream, maxlen=0)  # It takes part in each gather, and keeps nothing.
 
     def _engines(self) -> dict[str, "ZeroEngine"]:
-        return {role: held.engine for role, held in self._held.items() if held.engine}
+        return {
+            role: held.engine for role, held in self._held.items() if isinstance(held.engine, self._zero.ZeroEngine)
+        }

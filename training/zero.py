@@ -1,15 +1,19 @@
 """The one module that uses DeepSpeed: a network trained under ZeRO stage 0, 1, 2 or 3."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
 
 from charter.training import hardware
-from charter.training.models.networks import Network
+from charter.training.models.networks import FILLER, Network
+from charter.training.resharding import MASTER, MOMENTS, SavedOptimizer
 from charter.training.settings import TrainerSettings
 
 os.environ.setdefault("DS_ACCELERATOR", hardware.device().type)
@@ -17,6 +21,7 @@ os.environ.setdefault("DS_ACCELERATOR", hardware.device().type)
 import deepspeed
 
 _BUCKET_ELEMENTS = {"cpu": 2**24, "cuda": 2**27}
+_COLLECTIVE_DEADLINE = timedelta(minutes=30)
 
 
 def join_group(rank: int, size: int, rendezvous: str) -> None:
@@ -30,8 +35,35 @@ def join_group(rank: int, size: int, rendezvous: str) -> None:
         init_method=rendezvous,
         rank=rank,
         world_size=size,
+        timeout=_COLLECTIVE_DEADLINE,
         verbose=False,
     )
+
+
+@contextmanager
+def loading(settings: TrainerSettings) -> Iterator[None]:
+    """At stage 3, transformers shards each layer as it is built, and the first rank hands out the weights."""
+    held_weakly = HfDeepSpeedConfig(_config(settings))
+    try:
+        yield
+    finally:
+        unset_hf_deepspeed_config()
+        del held_weakly
+
+
+class FrozenEngine:
+    """A network that is only read. At stage 3 it is sharded, and every rank must make the same passes."""
+
+    def __init__(self, network: Network, settings: TrainerSettings) -> None:
+        self.forward: Any = network.requires_grad_(False).to(hardware.device())
+        if settings.zero_stage == 3:
+            config = _config(settings)
+            config["zero_optimization"].pop("offload_optimizer", None)
+            self.forward, *_ = deepspeed.initialize(model=network, config=config)
+
+    def close(self) -> None:
+        if isinstance(self.forward, deepspeed.DeepSpeedEngine):
+            self.forward.destroy()
 
 
 class ZeroEngine:
@@ -40,19 +72,25 @@ class ZeroEngine:
     def __init__(self, network: Network, settings: TrainerSettings) -> None:
         if settings.gradient_checkpointing:
             network.model.gradient_checkpointing_enable({"use_reentrant": False})
-        trained = [parameter for parameter in network.to(hardware.device()).parameters() if parameter.requires_grad]
+        trained = {name: p for name, p in network.to(hardware.device()).named_parameters() if p.requires_grad}
+        matrices = {name: p for name, p in trained.items() if len(_shape(p)) > 1}
         groups = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": settings.weight_decay},
-            {"params": [p for p in trained if p.ndim == 1], "weight_decay": 0},
+            {"params": list(matrices.values()), "weight_decay": settings.weight_decay},
+            {"params": [p for name, p in trained.items() if name not in matrices], "weight_decay": 0},
         ]
-        optimizer = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
-        self.forward, *_ = deepspeed.initialize(model=network.train(), optimizer=optimizer, config=_config(settings))
+        self._trained, self._stage = matrices | trained, settings.zero_stage
+        self._adam = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
+        self.forward, *_ = deepspeed.initialize(model=network.train(), optimizer=self._adam, config=_config(settings))
         """DeepSpeed's engine, which is called like the network."""
         if settings.zero_stage == 0 and self.forward.world_size == 1:
             self.forward.enable_backward_allreduce = False  # It would copy every gradient twice, to no effect.
 
     def backward(self, loss: Tensor) -> None:
         self.forward.backward(loss * self.forward.world_size)  # DeepSpeed averages over ranks.
+
+    def idle(self) -> None:
+        """A pass that adds no gradient, for a rank that has no work when the others do."""
+        self.backward(self.forward(FILLER).values.sum() * 0)
 
     def step(self, lr: float) -> float:
         """Update the weights, and return the gradient's norm before clipping."""
@@ -70,12 +108,52 @@ class ZeroEngine:
         if loaded is None:
             raise FileNotFoundError(f"The checkpoint {folder / name} is incomplete.")
 
+    def reshard(self, folder: Path, name: str) -> None:
+        """Restore a checkpoint that was written by other ranks, or under another ZeRO stage."""
+        saved = SavedOptimizer(folder / name, list(self._trained))
+        self._fill(saved, MASTER)
+        # A step of size 0 copies the masters into the model, and makes the optimiser allocate its state.
+        self.idle()
+        self.step(0)
+        for key in MOMENTS:
+            self._fill(saved, key)
+        for state in self._adam.state.values():
+            state["step"].fill_(saved.steps)
+
     def close(self) -> None:
         self.forward.destroy()
 
+    @torch.no_grad()
+    def _fill(self, saved: SavedOptimizer, key: str) -> None:
+        """DeepSpeed's setters of whole parameters fail on a padded shard, and on a second group of parameters."""
+        unsharded = (master for group in self._adam.param_groups for master in group["params"])
 
-def gathered(parameters: list[nn.Parameter]) -> AbstractContextManager[object]:
-    return deepspeed.zero.GatheredParameters(parameters)
+        def held(master: Tensor) -> Tensor:
+            return (master if key == MASTER else self._adam.state[master][key]).view(-1)
+
+        for name, parameter in self._trained.items():
+            value = saved.read(name, key, _shape(parameter).numel())
+            if self._stage == 0:
+                held(next(unsharded)).copy_(value)
+            elif self._stage == 3:
+                ranks = self.forward.world_size
+                shard = nn.functional.pad(value, (0, -len(value) % ranks)).view(ranks, -1)[self.forward.global_rank]
+                if key == MASTER:
+                    deepspeed.utils.safe_set_local_fp32_param(parameter, shard)
+                else:
+                    deepspeed.utils.safe_set_local_optimizer_state(parameter, shard, key)
+            elif part := getattr(parameter, "_hp_mapping", None):
+                source, target = part.lp_fragment_address, part.hp_fragment_address
+                (master,) = self._adam.param_groups[part.param_group_index]["params"]
+                held(master).narrow(0, target.start, target.numel).copy_(value.narrow(0, source.start, source.numel))
+
+
+def gathered(parameters: list[nn.Parameter], changing: bool = False) -> AbstractContextManager[object]:
+    return deepspeed.zero.GatheredParameters(parameters, modifier_rank=0 if changing else None)
+
+
+def _shape(parameter: nn.Parameter) -> torch.Size:
+    return getattr(parameter, "ds_shape", parameter.shape)  # A sharded parameter's own tensor is empty.
 
 
 def _config(settings: TrainerSettings) -> dict[str, Any]:

@@ -50,13 +50,18 @@ def lay_out(stage: Stage, scores: bool, rollout: RolloutSettings, cluster: Clust
     taken = {(seat.node, gpu) for seat in samplers for gpu in seat.gpus} if separate else set()
     if not taken:
         return Layout(_seats("trainer", asked or devices, 1, cluster), samplers, split, separate)
-    free = [seat for seat in _seats("trainer", devices, 1, cluster) if (seat.node, *seat.gpus) not in taken]
+    free = [seat for seat in everywhere(cluster) if (seat.node, *seat.gpus) not in taken]
     if len(free) < (asked or 1):
         raise CharterError(
             f"With 'overlap', {asked or 1} trainers need GPUs of their own, and the rollout workers leave {len(free)} "
             f"of {devices}. Lower rollout.workers or trainer.workers, or set overlap=false."
         )
     return Layout(tuple(free[:asked]), samplers, split, separate)
+
+
+def everywhere(cluster: Cluster) -> tuple[Seat, ...]:
+    """A seat on each GPU or, where there are none, on each node."""
+    return _seats("trainer", cluster.gpus or cluster.nodes, 1, cluster)
 
 
 def _least_split(rollout: RolloutSettings, cluster: Cluster, weight_bytes: int, shared: bool) -> int:

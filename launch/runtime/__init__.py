@@ -1,4 +1,4 @@
-"""The one folder that uses Ray: an embedded Ray on loopback, and workers as its actors."""
+"""The one folder that uses Ray: starting a private one, finding its nodes, and workers as its actors."""
 
 from charter.launch.privacy import keep_quiet
 

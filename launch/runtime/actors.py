@@ -1,35 +1,71 @@
-"""A group of workers as Ray actors."""
+"""A group of workers as Ray actors, which replaces those that die."""
 
+import logging
+import os
+import shutil
+import sys
+import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
-from ray.util.placement_group import PlacementGroup
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from charter.data_prep.errors import CharterError
+from charter.launch.runtime.nodes import Node
+from charter.training.workers import WorkerLost
 
 W = TypeVar("W")
 S = TypeVar("S")
 T = TypeVar("T")
 
 _DEATH_NOTICE_SECONDS = 2
+_FULL_DISK_BYTES = 2**20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Post:
+    """Where a worker runs, and with what environment."""
+
+    node: Node
+    environment: dict[str, str]
+
+
+@dataclass
+class Supervision:
+    logs: Path
+    restarts: int
+    stall_seconds: float | None = None
+    deaths: int = 0
+    """In the current stage."""
 
 
 class _Host:
     """The actor. It wraps a worker, which knows nothing of Ray."""
 
-    def __init__(self, cls: type, arguments: tuple) -> None:
-        self._worker = cls(*arguments)
+    def __init__(self, log_path: Path, greeting: str, make: Callable[[], object]) -> None:
+        with log_path.open("ab") as file:
+            for stream in (1, 2):
+                os.dup2(file.fileno(), stream)
+        with suppress(OSError):
+            print(f"{greeting}, process {os.getpid()}, from {time.ctime()}", flush=True)
+        self._worker = make()
 
     def call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         try:
             return method(self._worker, *args, **kwargs)
         except Exception:
-            traceback.print_exc()  # Into the worker's log, since the user is shown one line.
+            with suppress(OSError):  # Into the worker's log, since the user is shown one line.
+                traceback.print_exc(file=sys.stderr)
             raise
 
 
@@ -39,51 +75,94 @@ class Actors(Generic[W]):
     def __init__(
         self,
         title: str,
-        cls: type[W],
-        arguments: Sequence[tuple],
-        environment: dict[str, str],
-        gpus: PlacementGroup | None,
-        logs: Path,
+        makers: Callable[[], Sequence[Callable[[], W]]],
+        posts: Sequence[Post],
+        supervision: Supervision,
+        collective: bool = False,
     ) -> None:
-        self.size, self._title, self._logs = len(arguments), title, logs
-        host: Any = ray.remote(num_cpus=0, runtime_env={"env_vars": environment})(_Host)
-        self._actors = [host.options(**_placement(gpus, rank)).remote(cls, own) for rank, own in enumerate(arguments)]
+        """`makers` gives a constructor for each rank. A `collective` group is replaced whole when one of it dies."""
+        self.size, self.posts = len(posts), posts
+        self._title, self._makers, self._supervision, self._collective = title, makers, supervision, collective
+        self._actors: dict[int, Any] = {}
+        self._preparation: Callable[[Any], object] = id
+        self._spawn(range(self.size))
 
     def each(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
-        return self._gather([actor.call.remote(method, *args, **kwargs) for actor in self._actors])
+        return self.within(self._supervision.stall_seconds, method, *args, **kwargs)
+
+    def within(self, seconds: float | None, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+        """`each`, with a deadline of its own."""
+        return self._gather([actor.call.remote(method, *args, **kwargs) for actor in self._actors.values()], seconds)
+
+    def prepare(self, method: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
+        self._preparation = lambda actor: actor.call.remote(method, *args, **kwargs)
+        self.each(method, *args, **kwargs)
 
     def scatter(self, method: Callable[..., T], shares: Sequence[Any], /, *args: Any, **kwargs: Any) -> list[T]:
-        calls = zip(self._actors, shares, strict=True)
-        return self._gather([actor.call.remote(method, share, *args, **kwargs) for actor, share in calls])
+        return self.start(method, shares, *args, **kwargs)()
+
+    def start(
+        self, method: Callable[..., T], shares: Sequence[Any], /, *args: Any, **kwargs: Any
+    ) -> Callable[[], list[T]]:
+        pairs = zip(self._actors.values(), shares, strict=True)
+        calls = [actor.call.remote(method, share, *args, **kwargs) for actor, share in pairs]
+        return partial(self._gather, calls, self._supervision.stall_seconds)
 
     def map(self, method: Callable[[W, S], T], items: Iterable[S]) -> Iterator[tuple[int, T]]:
-        waiting = enumerate(items)
-        running: dict[Any, tuple[int, int]] = {}
-        idle = list(range(self.size))
+        waiting, idle = enumerate(items), deque(range(self.size))
+        running: dict[Any, int] = {}
+        given: dict[int, tuple[int, S]] = {}
         while True:
-            for rank, (index, item) in zip(idle, waiting, strict=False):
-                running[self._actors[rank].call.remote(method, item)] = rank, index
+            while idle and (entry := given.get(idle[0]) or next(waiting, None)):
+                given[rank := idle.popleft()] = entry
+                running[self._actors[rank].call.remote(method, entry[1])] = rank
             if not running:
                 return
-            (finished,), _ = ray.wait(list(running))
-            rank, index = running.pop(finished)
-            idle = [rank]
-            yield index, self._result(finished, rank)
+            finished = self._first(running, self._supervision.stall_seconds)
+            idle.appendleft(rank := running.pop(finished))
+            try:
+                result = self._result(finished, rank)
+            except WorkerLost:
+                continue  # Its item stays given, and goes to its successor.
+            yield given.pop(rank)[0], result
 
-    def lend(self, method: Callable[[W], object]) -> Any:
-        return self._actors[0].call.remote(method)
+    def lend(self, method: Callable[[W], object], borrowers: "Actors") -> list[Any]:
+        """A borrower reads from a worker on its own node, through shared memory, if there is one."""
+        lenders = {post.node: rank for rank, post in enumerate(self.posts)}
+        ranks = [lenders.get(post.node, 0) for post in borrowers.posts]
+        calls = {rank: self._actors[rank].call.remote(method) for rank in set(ranks)}
+        return [calls[rank] for rank in ranks]
 
     def stop(self) -> None:
-        for actor in self._actors:
+        for actor in self._actors.values():
             ray.kill(actor)
 
-    def _gather(self, calls: list[Any]) -> list[Any]:
+    def _spawn(self, ranks: Iterable[int]) -> None:
+        makers = self._makers()
+        host: Any = ray.remote(num_cpus=0)(_Host)
+        for rank in ranks:
+            if rank in self._actors:
+                ray.kill(self._actors[rank])
+            self._actors[rank] = host.options(
+                runtime_env={"env_vars": self.posts[rank].environment},
+                scheduling_strategy=NodeAffinitySchedulingStrategy(self.posts[rank].node.id, soft=False),
+            ).remote(self._log(rank), self._name(rank), makers[rank])
+            self._preparation(self._actors[rank])
+
+    def _gather(self, calls: list[Any], seconds: float | None) -> list[Any]:
         """Take results as they come: after one rank fails, the others may wait in a collective for ever."""
-        results, pending = {}, calls
+        results, pending = {}, {call: rank for rank, call in enumerate(calls)}
         while pending:
-            (finished,), pending = ray.wait(pending)
-            results[finished] = self._result(finished, calls.index(finished))
+            finished = self._first(pending, seconds)
+            results[finished] = self._result(finished, pending.pop(finished))
         return [results[call] for call in calls]
+
+    def _first(self, pending: dict[Any, int], seconds: float | None) -> Any:
+        finished, _ = ray.wait(list(pending), timeout=seconds)
+        if seconds and not finished:
+            nodes = ", ".join(dict.fromkeys(self.posts[rank].node.name for rank in pending.values()))
+            self._lose(list(pending.values()), f"gave no answer in {seconds / 60:g} minutes (waiting for {nodes})")
+        return finished[0]
 
     def _result(self, call: Any, rank: int) -> Any:
         try:
@@ -91,14 +170,17 @@ class Actors(Generic[W]):
         except RayTaskError as error:
             if isinstance(error.cause, CharterError):
                 raise error.cause from None
-            self._check_peers()
+            if isinstance(error.cause, RayError):  # Its lender died, which that one's group will find.
+                raise WorkerLost(self._describe(rank, "lost what it was lent"), None) from None
+            if self._collective:
+                self._check_peers()
             self._fail(rank, f"failed: {type(error.cause).__name__}: {error.cause}")
         except RayError as error:
             self._died(rank, error)
 
     def _check_peers(self) -> None:
         """When one rank dies, the others fail on a broken connection. The death is the cause worth reporting."""
-        pings = [actor.call.remote(id) for actor in self._actors]
+        pings = [actor.call.remote(id) for actor in self._actors.values()]
         for ping in ray.wait(pings, num_returns=self.size, timeout=_DEATH_NOTICE_SECONDS)[0]:
             try:
                 ray.get(ping)
@@ -107,21 +189,34 @@ class Actors(Generic[W]):
 
     def _died(self, rank: int, error: RayError) -> NoReturn:
         lines = str(error).strip().splitlines()
-        if isinstance(error, RayActorError) and error.actor_init_failed:
+        if not isinstance(error, RayActorError):
+            self._lose([rank], f"died: {lines[0]}")
+        if error.actor_init_failed:
             self._fail(rank, f"could not start: {lines[-1]}")
-        if isinstance(error, RayActorError):
-            self._fail(rank, "died: it was killed, crashed or ran out of memory")
-        self._fail(rank, f"died: {lines[0]}")
+        self._lose([rank], "died: it was killed, crashed or ran out of memory")
+
+    def _lose(self, ranks: list[int], what: str) -> NoReturn:
+        supervision = self._supervision
+        supervision.deaths += 1
+        if supervision.deaths > supervision.restarts:
+            self._fail(ranks[0], f"{what}, and restarts={supervision.restarts} allows no more")
+        message = self._describe(ranks[0], what)
+        log.warning("%s Restart %d of %d.", message, supervision.deaths, supervision.restarts)
+        self._spawn(range(self.size) if self._collective else ranks)
+        raise WorkerLost(message, self) from None
 
     def _fail(self, rank: int, what: str) -> NoReturn:
+        full = shutil.disk_usage(self._supervision.logs).free < _FULL_DISK_BYTES
         raise CharterError(
-            f"{self._title.capitalize()} {rank} {what.strip().splitlines()[0].rstrip('.')}.\n"
-            f"The workers' logs are in {self._logs}. Run the same command again to resume."
+            f"{'The disk is full. ' * full}{self._describe(rank, what)}\n"
+            f"Its log is {self._log(rank)}. Run the same command again to resume."
         ) from None
 
+    def _describe(self, rank: int, what: str) -> str:
+        return f"{self._name(rank)} {what.strip().splitlines()[0].rstrip('.')}."
 
-def _placement(gpus: PlacementGroup | None, rank: int) -> dict[str, Any]:
-    """The trainer and the rollout worker of one rank share a GPU."""
-    if gpus is None:
-        return {}
-    return {"num_gpus": 0.5, "scheduling_strategy": PlacementGroupSchedulingStrategy(gpus, rank)}
+    def _name(self, rank: int) -> str:
+        return f"{self._title.capitalize()} {rank} on {self.posts[rank].node.name}"
+
+    def _log(self, rank: int) -> Path:
+        return self._supervision.logs / f"{self._title.replace(' ', '-')}-{rank}.log"

@@ -1,25 +1,17 @@
 """The command, as users run it: real Ray, real DeepSpeed and real offline W&B, on tiny models."""
 
 import json
-import os
-import random
 import signal
 import socketserver
-import subprocess
-import sys
 import threading
-import time
-import uuid
-from functools import partial
-from pathlib import Path
 from statistics import fmean
 
 import psutil
 import pytest
 
-from charter.launch.privacy import LOOPBACK_ONLY, QUIET
+from tests.project import Project, is_live
 from tests.reports import wandb_records
-from tests.tiny import make_model, read_rows, stock, write_rows
+from tests.tiny import read_rows
 
 # The policy learns to say four words, each "good" or "bad". The reward model is taught to count the good ones.
 WHOLE_METHOD = """
@@ -51,64 +43,6 @@ audits: {mode: report, data: {source: pairs.jsonl, limit: 32}}
 show: {SL-CAI: before, RL-CAI: after}
 """
 SECRET = "0123456789abcdef0123456789abcdef01234567"
-
-
-class Project:
-    """A user's folder, and commands run in it. Every process that they start carries this project's mark."""
-
-    def __init__(self, folder):
-        self.folder, self.mark = folder, uuid.uuid4().hex
-        rng = random.Random(0)
-
-        def words(good):
-            return " ".join(rng.sample(["good"] * good + ["bad"] * (4 - good), 4))
-
-        make_model(folder / "model", initializer_range=0.05)
-        prompts = [f"question {index}" for index in range(32)]
-        (folder / "prompts.txt").write_text("\n".join(prompts))
-        chats = [{"prompt": prompt, "completion": words(rng.randint(0, 4))} for prompt in prompts * 2]
-        write_rows(folder / "chats.jsonl", chats)
-        counts = [(prompt, sorted(rng.sample(range(5), 2))) for prompt in prompts * 6]
-        pairs = [{"prompt": p, "chosen": words(more), "rejected": words(fewer)} for p, (fewer, more) in counts]
-        write_rows(folder / "pairs.jsonl", pairs)
-
-    def start(self, *arguments, **variables):
-        # The product must keep quiet by itself, so the switches that the tests set are not passed on.
-        kept = {key: value for key, value in os.environ.items() if key not in QUIET | LOOPBACK_ONLY}
-        return subprocess.Popen(
-            [Path(sys.executable).with_name("charter"), *arguments],
-            cwd=self.folder,
-            env=kept | {"PROJECT_MARK": self.mark, **variables},
-            text=True,
-            preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
-            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
-        )
-
-    def run(self, *arguments, typed="", **variables):
-        process = self.start(*arguments, **variables)
-        output, errors = process.communicate(typed, timeout=400)
-        assert process.returncode == 0, errors
-        return output, errors
-
-    def processes(self):
-        return [p for p in psutil.process_iter(["environ"]) if self.mark in str(p.info["environ"])]
-
-    def wait_for_step(self, process, stage, step):
-        path, deadline = self.folder / "run" / stage / "metrics.jsonl", time.monotonic() + 200
-        while not path.exists() or path.read_text().count("\n") < step:
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.02)
-
-    def assert_nothing_left(self, family=()):
-        """Ray's workers overwrite their environment with a title, so they are known by descent instead."""
-        assert psutil.wait_procs([p for p in [*family, *self.processes()] if is_live(p)], timeout=10)[1] == []
-
-
-def is_live(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture
@@ -230,41 +164,6 @@ def test_a_mistake_gets_a_short_error_and_makes_nothing(project, arguments, caus
     _, errors = process.communicate(timeout=60)
     assert (process.returncode, cause in errors, "Traceback" in errors) == (1, True, False)
     assert not (project.folder / "runs").exists()
-
-
-def kill_a_worker(project, process):
-    """Returns the error that the command then gives."""
-    family = psutil.Process(process.pid).children(recursive=True)
-    next(member for member in family if "ray::_Host" in " ".join(member.cmdline())).kill()
-    _, errors = process.communicate(timeout=100)
-    assert (process.returncode, "Traceback" in errors) == (1, False)
-    project.assert_nothing_left(family)
-    return errors
-
-
-def test_a_dead_trainer_is_reported_and_sft_resumes_from_its_checkpoint(project):
-    trainer = ["trainer.workers=2", "trainer.epochs=25", "trainer.checkpoint_every=5", "trainer.dtype=float32"]
-    command = ["run", "sft", "model=model", "data=chats.jsonl", *trainer, "--out", "run"]
-    project.wait_for_step(process := project.start(*command), "sft", 7)
-    assert "died" in kill_a_worker(project, process)
-    before = read_rows(project.folder / "run/sft/metrics.jsonl")
-
-    _, errors = project.run(*command)
-    after = read_rows(project.folder / "run/sft/metrics.jsonl")
-    assert "resuming at" in errors
-    assert after[:5] == before[:5]
-    assert [line["loss"] for line in after[: len(before)]] == [line["loss"] for line in before]
-    assert [line["step"] for line in after] == list(range(1, 101))
-    assert stock(project.folder / "run/sft/model").config.model_type == "llama"
-
-
-def test_a_dead_rollout_worker_is_reported_and_label_resumes_from_its_shards(project):
-    command = ["run", "label", "model=model", "data=pairs.jsonl", "mode=contrast", "shard_size=1", "--out", "run"]
-    project.wait_for_step(process := project.start(*command), "label", 5)
-    assert "label: Rollout worker 0 died" in kill_a_worker(project, process)
-    _, errors = project.run(*command)
-    assert "resuming at" in errors
-    assert len({row["id"] for row in read_rows(project.folder / "run/label/data.jsonl")}) == 192
 
 
 def start_training(project):

@@ -1,6 +1,8 @@
 """Real Ray actors and real DeepSpeed, against one process of plain PyTorch."""
 
 import json
+from itertools import accumulate
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,32 +12,36 @@ from safetensors.torch import load_file
 from charter.data_prep.generator import Request
 from charter.data_prep.records import user
 from charter.data_prep.settings import Sampling
-from charter.launch.runtime.embedded import Runtime
+from charter.launch.cluster.layout import Layout, Seat
+from charter.launch.runtime.groups import Runtime
 from charter.training.models.loading import ModelSpec
-from charter.training.roles import Learner
+from charter.training.roles import Learner, Role
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import RolloutSettings, TrainerSettings
 from charter.training.trainer import Trainer
 from charter.training.tree.prefix_tree import Span
 from tests.plain import HEADS, OBJECTIVES, make_rows, plain_loss
-from tests.tiny import make_model, stock, stock_logprobs
+from tests.tiny import FAMILIES, make_model, stock, stock_logprobs
 
 # With no momentum and a large epsilon, Adam's step is proportional to the gradient, so a wrong scale cannot hide.
 LIKE_SGD = {"lr": 10.0, "eps": 100.0, "betas": (0.0, 0.0), "schedule": "constant", "max_grad_norm": 1.0}
+ASKED = [5, 6, 7, 8, 9, 10, 11, 12], [9, 4, 9]
+TWO_AND_TWO = Layout(trainers=(Seat(0, ()),) * 2, rollout=(Seat(0, ()),) * 2)
 
 
 @pytest.fixture(scope="module")
 def runtime(tmp_path_factory):
-    runtime = Runtime(tmp_path_factory.mktemp("logs"))
-    runtime.pool(2)
+    runtime = Runtime(tmp_path_factory.mktemp("run"), restarts=0)
+    runtime.groups(TWO_AND_TWO)
     yield runtime
     runtime.close()
 
 
 @pytest.fixture
 def ranks(runtime):
-    yield runtime.trainers(2)
-    runtime.trainers(2).each(Trainer.unload)
+    group, _ = runtime.groups(TWO_AND_TWO)
+    yield group
+    group.each(Trainer.unload)
 
 
 def learner_for(group, folder, loss="imitation", **changes):
@@ -133,7 +139,7 @@ def test_reading_any_number_of_rows_on_two_ranks_equals_the_stock_model(ranks, c
 )
 def test_the_export_and_every_rollout_worker_equal_the_trained_model(runtime, ranks, family, tied, lora, tmp_path):
     start = make_model(tmp_path / "start", family, tie_word_embeddings=tied)
-    pool, asked, sampling = runtime.pool(2), [Request([user("hello")], 0)], Sampling(max_new_tokens=8)
+    pool, asked, sampling = runtime.groups(TWO_AND_TWO)[1], [Request([user("hello")], 0)], Sampling(max_new_tokens=8)
     pool.each(RolloutWorker.load, {POLICY: start}, RolloutSettings(dtype="float32", cache_gb=0.01))
     # This leaves the prompt in each worker's cache.
     ((before,), _) = pool.each(RolloutWorker.run, lambda generators: generators[POLICY].sample(asked, sampling))
@@ -187,3 +193,99 @@ def test_a_restored_checkpoint_goes_on_exactly(ranks, zero_stage, dtype, lora, l
     second = learner_for(ranks, llama, **changes, schedule="linear")
     ranks.each(Trainer.restore, tmp_path)
     np.testing.assert_allclose(losses(second), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "dtype", "lora"),
+    [
+        ((2, 3), (1, 0), "float32", False),
+        ((1, 0), (2, 3), "float32", False),
+        ((2, 2), (1, 3), "float32", True),
+        ((1, 0), (2, 2), "float32", True),
+        ((1, 3), (2, 1), "float32", True),
+        ((2, 3), (1, 1), "bfloat16", False),
+        ((1, 1), (2, 0), "bfloat16", False),
+        ((2, 0), (1, 2), "bfloat16", False),
+    ],
+)
+def test_a_checkpoint_goes_on_under_other_ranks_and_another_zero_stage(
+    ranks, trainers, before, after, dtype, lora, tmp_path
+):
+    """No width divides by two, so every kind of shard is padded."""
+    shape = {"hidden_size": 27, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 8}
+    model = make_model(tmp_path / "model", intermediate_size=13, **shape)
+    changes = {"dtype": dtype, "lora": lora and {"rank": 3}, "lr": 0.02, "eps": 1e-4, "betas": (0.9, 0.9)}
+    groups = {1: trainers, 2: ranks}
+
+    def losses(learner):
+        return [learner.step(OBJECTIVES["imitation"], make_rows("imitation", n), 1, 1)["loss"] for n in (5, 4, 3, 5)]
+
+    losses(first := learner_for(groups[before[0]], model, zero_stage=before[1], weight_decay=0.1, **changes))
+    first.group.each(Trainer.save, tmp_path)
+    second = learner_for(groups[after[0]], model, zero_stage=after[1], weight_decay=0.1, **changes)
+    second.group.each(Trainer.restore, tmp_path, reshard=True)
+    np.testing.assert_allclose(losses(second), losses(first), rtol=1e-5 if dtype == "float32" else 4e-3)
+
+
+def held_elements(trainer, role):
+    """What a rank holds of a model, whole or as its shard."""
+    return sum(p.numel() + getattr(p, "ds_tensor", p[:0]).numel() for p in trainer._held[role].network.parameters())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_at_stage_3_a_frozen_model_is_sharded_and_equals_the_stock_model(ranks, family, tmp_path):
+    folder, settings = (
+        make_model(tmp_path, family, tie_word_embeddings=family != "gpt_neox"),
+        TrainerSettings(zero_stage=3),
+    )
+    (reading,) = Role(ranks, "frozen", ModelSpec(folder, "vocabulary", "float32"), settings).read([Span.answer(*ASKED)])
+    assert reading == pytest.approx(stock_logprobs(stock(folder), *ASKED).tolist(), abs=1e-4)
+    assert ranks.each(held_elements, "frozen") == pytest.approx([stock(folder).num_parameters() / 2] * 2, rel=0.01)
+
+
+def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_files(ranks, tmp_path):
+    def watch(trainer, folder):
+        """The most memory that new tensors take at once, while a model is loaded, sent and exported."""
+        from charter.training.models import weights
+
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with (
+            mock.patch.multiple(weights, BUCKET_BYTES=2**18, _FILE_BYTES=2**19),
+            torch.profiler.profile(activities=activities, profile_memory=True) as profile,
+        ):
+            trainer.load("model", ModelSpec(folder / "start", "vocabulary", "float32"), settings, False)
+            trainer._held["model"].network.requires_grad_(True)
+            trainer.start_transfer("model")
+            while trainer.gather_bucket():
+                trainer.bucket()
+            trainer.export("model", folder / "end")
+        events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+        return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+    # Stored in another dtype, so that the files cannot simply be mapped into memory.
+    start = stock(
+        make_model(tmp_path / "start", "gpt_neox", hidden_size=128, num_hidden_layers=24, tie_word_embeddings=False)
+    )
+    start.half().save_pretrained(tmp_path / "start")
+    settings, size = TrainerSettings(zero_stage=3), 4 * start.num_parameters()
+    assert [0.5 * size < peak < 0.8 * size for peak in ranks.each(watch, tmp_path)] == [True, True]
+    stored = json.loads((tmp_path / "end/model.safetensors.index.json").read_text())["weight_map"]
+    assert len(set(stored.values())) > 8 and set(stored) == set(load_file(tmp_path / "start/model.safetensors"))
+    torch.testing.assert_close(stock(tmp_path / "end").state_dict(), start.float().state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("zero_stage", [2, 3])
+def test_under_lora_the_policy_without_its_update_is_the_starting_model(ranks, zero_stage, llama):
+    learner, expected = learner_for(ranks, llama, zero_stage=zero_stage, lora=True, lr=0.03, eps=1e-8), stock(llama)
+    for _ in range(2):
+        learner.step(OBJECTIVES["imitation"], make_rows("imitation"), 1, 1)
+        base, trained = (learner.read([Span.answer(*ASKED)], base=base)[0] for base in (True, False))
+        assert base == pytest.approx(stock_logprobs(expected, *ASKED).tolist(), abs=1e-4)
+        assert trained != pytest.approx(base, abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [Role, Learner])
+def test_sharding_in_bfloat16_leaves_the_rotary_frequencies_exact(ranks, kind, llama):
+    kind(ranks, "model", ModelSpec(llama, "vocabulary", "bfloat16"), TrainerSettings(zero_stage=3))
+    for held in ranks.each(lambda trainer: trainer._held["model"].network.model.model.rotary_emb.inv_freq.tolist()):
+        assert held == stock(llama).model.rotary_emb.inv_freq.tolist()

@@ -82,7 +82,8 @@ def audit_reward_model(
     probes = [probe for probe in probes if len(probe[2].tokens) <= model.context]
 
     workspace.journal.begin(0, 1)
-    scorer = Role(workspace.trainers, "reward", ModelSpec(model.path, "score", dtype), TrainerSettings())
+    sharded = TrainerSettings(zero_stage=3 if workspace.trainers.size > 1 else 0)
+    scorer = Role(workspace.trainers, "reward", ModelSpec(model.path, "score", dtype), sharded)
     spans = [span(pair, text) for pair in kept for text in pair.responses]
     read = np.concatenate(scorer.read(spans + [probe for _, _, probe in probes])).astype(float)
     if not np.isfinite(read).all():

@@ -1,5 +1,7 @@
 """Loading a stock transformers model as a policy or a scorer, with LoRA if asked."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +15,7 @@ from transformers.utils import logging
 from charter.data_prep.errors import CharterError
 from charter.training.hardware import torch_dtype
 from charter.training.models.folder import ModelFolder
+from charter.training.models.weights import Gather
 from charter.training.settings import Dtype, LoraSettings
 from charter.training.tree.attention import IMPLEMENTATION
 
@@ -27,12 +30,14 @@ class ModelSpec:
     """How large to draw a score head that the folder lacks. With None, lacking one is an error."""
 
 
-def load_model(spec: ModelSpec, lora: LoraSettings | None = None) -> PreTrainedModel:
-    """The model on the CPU, with tree attention and no dropout."""
-    torch.manual_seed(spec.seed)
+def load_model(spec: ModelSpec, lora: LoraSettings | None = None, gather: Gather | None = None) -> PreTrainedModel:
+    """The model with tree attention and no dropout. It is on the CPU, unless ZeRO is sharding it as it loads."""
     model, missing = _from_pretrained(spec)
+    torch.manual_seed(spec.seed)  # Only now, since loading draws more numbers under ZeRO-3 than without.
     if missing == {"score.weight"} and spec.new_head_scale is not None:
-        nn.init.normal_(model.score.weight, std=spec.new_head_scale / (model.config.hidden_size + 1) ** 0.5)
+        width = model.config.hidden_size
+        with gather([model.score.weight], changing=True) if gather else nullcontext(), torch.no_grad():
+            model.score.weight.copy_(torch.randn(1, width) * spec.new_head_scale / (width + 1) ** 0.5)
     elif missing:
         hint = " It is not a trained reward model." if "score.weight" in missing else ""
         raise CharterError(f"{spec.path} lacks weights, such as '{min(missing)}'.{hint}")
@@ -43,6 +48,21 @@ def load_model(spec: ModelSpec, lora: LoraSettings | None = None) -> PreTrainedM
         if isinstance(module, nn.Dropout):
             module.p = 0
     return model
+
+
+@contextmanager
+def without_lora(model: nn.Module) -> Iterator[None]:
+    """The frozen base. The adapters still run, at a scale of 0, so that ZeRO-3 sees the calls that it expects."""
+    from peft.tuners.lora import LoraLayer
+
+    layers = [module for module in model.modules() if isinstance(module, LoraLayer)]
+    for layer in layers:
+        layer.set_scale("default", 0)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.set_scale("default", 1)
 
 
 def _from_pretrained(spec: ModelSpec) -> tuple[PreTrainedModel, set[str]]:

@@ -12,6 +12,8 @@ from charter.training.models.projection import project
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
+FILLER = [Span.answer([0], [0])]
+"""Run, and ignored, by a rank that has no work when the others do."""
 _LOGITS_PER_CHUNK = 2**25
 
 

@@ -1,29 +1,36 @@
 """A model's weights as a plain transformers model has them: streamed to rollout workers, or exported."""
 
+import json
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
 
 from charter.data_prep.records import assistant, user
 from charter.training.models.folder import ModelFolder
 
-Gather = Callable[[list[nn.Parameter]], AbstractContextManager[object]]
-"""Makes sharded parameters whole for the length of a `with` block. Every rank must enter it."""
-
 Bucket = dict[str, np.ndarray]
 """Weights as raw bytes, which Ray passes through shared memory with no pickling."""
 
-_BUCKET_BYTES = 2**27
+BUCKET_BYTES = 2**27
+_FILE_BYTES = 5 * 10**9
+
+
+class Gather(Protocol):
+    def __call__(self, parameters: list[nn.Parameter], changing: bool = False) -> AbstractContextManager[object]:
+        """Makes sharded parameters whole for the length of a `with` block. Every rank must enter it."""
 
 
 def plain_weights(model: PreTrainedModel, gather: Gather, changed_only: bool = False) -> Iterator[tuple[str, Tensor]]:
-    """CPU copies of the weights, one at a time, with any LoRA update merged in. Tied weights come once."""
+    """Copies of the weights, one at a time, with any LoRA update merged in. Tied weights come once."""
     for name, parameter in model.named_parameters():
         if ".lora_" in name:
             continue
@@ -33,19 +40,24 @@ def plain_weights(model: PreTrainedModel, gather: Gather, changed_only: bool = F
             continue
         with gather(list(layer.parameters()) if layer else [parameter]), torch.no_grad():
             weight = parameter + layer.get_delta_weight("default") if layer else parameter
-            copy = weight.to("cpu", parameter.dtype, copy=True)
+            copy = weight.to(parameter.dtype, copy=True).contiguous()
         yield name.replace(".base_layer.", "."), copy
 
 
-def buckets(weights: Iterable[tuple[str, Tensor]]) -> Iterator[Bucket]:
-    bucket: Bucket = {}
+def grouped(weights: Iterable[tuple[str, Tensor]], size: int) -> Iterator[dict[str, Tensor]]:
+    """Groups of about `size` bytes. Each is emptied when the next is asked for, so that only one takes memory."""
+    group: dict[str, Tensor] = {}
     for name, weight in weights:
-        bucket[name] = weight.contiguous().view(torch.uint8).numpy()
-        if sum(part.nbytes for part in bucket.values()) >= _BUCKET_BYTES:
-            yield bucket
-            bucket = {}
-    if bucket:
-        yield bucket
+        group[name] = weight
+        if sum(part.nbytes for part in group.values()) >= size:
+            yield group
+            group.clear()
+    if group:
+        yield group
+
+
+def pack(group: dict[str, Tensor]) -> Bucket:
+    return {name: weight.cpu().view(torch.uint8).numpy() for name, weight in group.items()}
 
 
 def unpack(bucket: Bucket, dtype: torch.dtype) -> dict[str, Tensor]:
@@ -61,21 +73,42 @@ def load_bucket(model: PreTrainedModel, bucket: Bucket) -> None:
         model.get_parameter(name).copy_(weight)
 
 
-def export(model: PreTrainedModel, weights: dict[str, Tensor], source: ModelFolder, folder: Path) -> None:
+def export(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], source: ModelFolder, folder: Path) -> None:
     """Write plain Hugging Face files, with the chat template and stop tokens that the model was trained on."""
     tokenizer = source.chat.tokenizer
     if model.can_generate():
         # Sampling settings tuned for the starting model are not carried over to a different one.
-        model.generation_config = GenerationConfig(
+        GenerationConfig(
             bos_token_id=tokenizer.bos_token_id,
             eos_token_id=source.stop_ids,
             pad_token_id=source.chat.end_of_turn if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
-        )
+        ).save_pretrained(folder)
     else:
         # transformers scores the last token that is not padding, so padding must differ from a transcript's end.
         last = source.chat.transcript([user("?"), assistant(".")])[-1]
         candidates = [tokenizer.pad_token_id, *tokenizer.all_special_ids]
         model.config.pad_token_id = next((id for id in candidates if id not in (None, last)), None)
         tokenizer.pad_token_id = model.config.pad_token_id
-    model.save_pretrained(folder, state_dict=weights, max_shard_size="5GB")
+    model.config.architectures, model.config.dtype = [type(model).__name__], model.dtype
+    model.config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    _write_weights(model, weights, folder)
+
+
+def _write_weights(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], folder: Path) -> None:
+    """A file at a time, where `save_pretrained` would need the whole model in memory."""
+    files: dict[Path, list[str]] = {}
+    size = 0
+    for group in grouped(((name, weight.cpu()) for name, weight in weights), _FILE_BYTES):
+        size += sum(weight.nbytes for weight in group.values())
+        stored, path = revert_weight_conversion(model, group), folder / f"part-{len(files)}"
+        save_file(stored, path, metadata={"format": "pt"})
+        files[path] = list(stored)
+        stored.clear()
+    places: dict[str, str] = {}
+    for number, (path, names) in enumerate(files.items(), 1):
+        numbered = f"-{number:05}-of-{len(files):05}" if len(files) > 1 else ""
+        places |= dict.fromkeys(names, path.rename(folder / f"model{numbered}.safetensors").name)
+    if len(files) > 1:
+        index = {"metadata": {"total_size": size}, "weight_map": places}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n")

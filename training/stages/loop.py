@@ -11,10 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 from jinja2 import TemplateError
 
-from charter.data_prep.errors import CharterError
 from charter.data_prep.records import R, check_drops, derive_seed
 from charter.data_prep.shelf import Shelf
-from charter.training.checkpoints import Checkpoints, atomically
+from charter.training.checkpoints import Checkpoints, Paused, atomically
 from charter.training.models.folder import ModelFolder
 from charter.training.objectives import Objective, Row
 from charter.training.roles import Learner
@@ -25,6 +24,10 @@ T = TypeVar("T")
 
 
 class Journal(Protocol):
+    @property
+    def pausing(self) -> bool:
+        """Whether the stage should save its work and raise Paused."""
+
     def begin(self, done: int, total: int) -> None:
         """Work starts, or resumes, with `done` of `total` steps behind it."""
 
@@ -99,20 +102,17 @@ class Loop:
     def finish_step(self, metrics: Mapping[str, float]) -> None:
         self.done += 1
         self._workspace.journal.log(self.done, metrics)
+        pausing = self._workspace.journal.pausing
         # The last step is saved too, so that a failed export costs no training.
-        if self.done % self._every == 0 or self.done == self._steps:
+        if pausing or self.done % self._every == 0 or self.done == self._steps:
             saved = {"step": self.done, "layout": self._layout, "state": self.state}
             with self._checkpoints.writing(self.done, saved) as folder:
                 self._workspace.trainers.each(Trainer.save, folder)
+        if pausing:
+            raise Paused
 
     def _restore(self, folder: Path, saved: dict[str, Any]) -> None:
-        for role, layout in saved["layout"].items():
-            if changed := [f"{key}={value}" for key, value in layout.items() if self._layout[role][key] != value]:
-                raise CharterError(
-                    f"The {role}'s checkpoint was written with {', '.join(changed)}. Resume with the same, "
-                    f"or delete {folder.parent} to train this stage from its start."
-                )
-        self._workspace.trainers.each(Trainer.restore, folder)
+        self._workspace.trainers.each(Trainer.restore, folder, reshard=saved["layout"] != self._layout)
         self.done, self.state = saved["step"], saved["state"]
 
 

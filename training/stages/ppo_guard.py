@@ -18,8 +18,9 @@ from charter.training.settings import GuardSettings
 class Guard:
     """Compares each window of steps with the first. All that it remembers is in `state`, which is checkpointed."""
 
-    def __init__(self, settings: GuardSettings, steps: int, state: dict[str, Any]) -> None:
-        self._settings, self._steps, self._state = settings, steps, state
+    def __init__(self, settings: GuardSettings, steps: int, state: dict[str, Any], lag: int = 1) -> None:
+        """A step's episodes come from the weights of `lag` steps before it."""
+        self._settings, self._steps, self._state, self._lag = settings, steps, state, lag
 
     @property
     def collapse(self) -> dict[str, Any] | None:
@@ -56,7 +57,7 @@ class Guard:
         elif reason:
             self._state.setdefault("warnings", [f"PPO collapsed at step {step}, and guard.stop is off: {reason}."])
         else:
-            self._state["good_step"] = step - 1  # A step's episodes come from the weights of the step before.
+            self._state["good_step"] = max(0, step - self._lag)
 
     def _fault(self, now: dict[str, Any], first: dict[str, Any]) -> str | None:
         limits = self._settings

@@ -1,5 +1,7 @@
 """PPO's four models, checked against each other and loaded."""
 
+from functools import partial
+
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Record
 from charter.training.models.loading import ModelSpec
@@ -26,9 +28,13 @@ class PpoModels:
         group, trainer, seed = workspace.trainers, settings.trainer, settings.seed
         spec = ModelSpec(reward.path, "score", settings.reward_model.dtype or trainer.dtype)
         self.reward = Role(group, "reward", spec, trainer)
-        spec = ModelSpec(reference.path, "vocabulary", settings.reference.dtype or trainer.dtype)
-        self.reference = Role(group, "reference", spec, trainer)
         self.policy = Learner(group, "policy", ModelSpec(policy.path, "vocabulary", trainer.dtype, seed), trainer)
+        dtype = settings.reference.dtype or self.policy.settings.dtype
+        if trainer.lora and (reference.path, dtype) == (policy.path, self.policy.settings.dtype):
+            self.read_reference = partial(self.policy.read, base=True)
+        else:
+            spec = ModelSpec(reference.path, "vocabulary", dtype)
+            self.read_reference = partial(Role(group, "reference", spec, trainer).read)
         # A critic with no trained head starts by predicting 0, the mean of centred scores.
         spec = ModelSpec(critic.path, "score", settings.critic_trainer.dtype, seed, new_head_scale=0)
         self.critic = Learner(group, "critic", spec, settings.critic_trainer) if settings.advantage == "gae" else None

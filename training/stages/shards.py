@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from charter.data_prep.records import Output, R, Record, check_drops
 from charter.data_prep.settings import DataStage
-from charter.training.checkpoints import atomically
+from charter.training.checkpoints import Paused, atomically
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import Location, RolloutSettings
 from charter.training.stages.loop import Journal, Outcome
@@ -61,15 +62,20 @@ class Shards:
         """Run the job on each shard that is not committed yet, and yield the shard once it is."""
         waiting, size = [path for path in self._plan(name, len(rows)) if not path.exists()], self._settings.shard_size
         if waiting and models != self._loaded:
-            self._pool.each(RolloutWorker.load, models, self._rollout)
+            self._pool.prepare(RolloutWorker.load, models, self._rollout)
             self._loaded = models
-        jobs = (partial(job, rows[int(path.stem) : int(path.stem) + size]) for path in waiting)
+        pausing = False  # Once it is set, the shards in hand are finished, and no more are given out.
+        given = takewhile(lambda _: not pausing, waiting)
+        jobs = (partial(job, rows[int(path.stem) : int(path.stem) + size]) for path in given)
         for place, output in self._pool.map(RolloutWorker.run, jobs):
             text = "".join(record.to_line() for record in output.records)
             shard = {"records": text, "counts": output.counts, "drops": output.drops}
             with atomically(waiting[place]) as scratch:
                 scratch.write_text(json.dumps(shard))
             yield shard
+            pausing = self.journal.pausing
+        if pausing:
+            raise Paused
 
     def records(self, name: str, kind: type[R]) -> list[R]:
         """What a job that has run made."""

@@ -28,11 +28,13 @@ class Watched(InProcess):
         super().__init__(RolloutWorker())
         self.tamper, self.seen = tamper, []
 
-    def scatter(self, method, shares, *args):
-        (samples,) = super().scatter(method, shares, *args)
+    def start(self, method, shares, *args):
+        if method is not RolloutWorker.roll_out:
+            return super().start(method, shares, *args)
+        (samples,) = super().start(method, shares, *args)()
         samples = [self.tamper(sample) for sample in samples]
         self.seen += zip(shares[0], samples, strict=True)
-        return [samples]
+        return lambda: [samples]
 
 
 @pytest.fixture

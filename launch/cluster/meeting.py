@@ -1,0 +1,35 @@
+"""The private folder, inside the run folder, in which a job's script and nodes leave each other notes."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from charter.training.checkpoints import atomically
+
+POLL_SECONDS = 0.2
+
+
+class Meeting:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def notes(self, prefix: str) -> list[str]:
+        """By listing the folder: NFS may go on saying for a minute that a file which was asked for is missing."""
+        return sorted(path.name for path in self.path.glob(f"{prefix}*"))
+
+    def write(self, name: str, **content: Any) -> None:
+        with atomically(self.path / name) as scratch:
+            scratch.write_text(json.dumps(content))
+
+    def read(self, name: str) -> dict[str, Any]:
+        return json.loads((self.path / name).read_text())
+
+
+def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+    """Whether `condition` came true in time."""
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+    return bool(met)

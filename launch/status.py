@@ -1,0 +1,69 @@
+"""What `charter status` prints: the job, each stage with its latest metrics, and the first real error."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from charter.data_prep.errors import CharterError
+from charter.launch.cluster.queue import Job, latest_job
+from charter.launch.cluster.script import job_log
+from charter.launch.journal import headlines, read_total
+from charter.launch.report.lines import rows
+from charter.launch.report.run import StageRecord, read_run
+from charter.launch.run_folder import RunFolder
+
+_START = re.compile(r"^Job \d+ starts on ", re.MULTILINE)
+# Charter's own errors, then Python's, the shell's and SLURM's. Whatever follows the first is mostly its echo.
+_ERROR = re.compile(r"^(?:Error: |\w+Error: |.*\b(?:error: |No module named|command not found)).*", re.MULTILINE)
+
+
+def status(folder: RunFolder) -> Iterator[str]:
+    run, running = read_run(folder), folder.is_in_use()
+    try:
+        job = latest_job(folder.path)
+    except CharterError as error:
+        job = None
+        yield str(error)
+    if job:
+        yield f"Job {job.id}: {job.state}" + (f" ({job.detail})" if job.detail else "")
+
+    width = max(map(len, run.recipe["stages"]))
+    for stage in run.stages:
+        yield f"{stage.name:<{width}}  {_stage(stage, running)}"
+    yield from (f"{name:<{width}}  waiting" for name in run.unreached)
+
+    finished = not run.unreached and run.stages[-1].status == "done"
+    if not running and not finished and not (job and job.is_active):
+        yield from _failure(run.error, job, folder.path)
+    if job and job_log(folder.path, job.id).exists():
+        yield f"The job's log is {job_log(folder.path, job.id)}"
+    if finished and (policy := folder.policy()):
+        yield f"The model is in {policy}"
+
+
+def _stage(stage: StageRecord, running: bool) -> str:
+    latest = deque(rows(stage.path / "metrics.jsonl"), maxlen=1)
+    if stage.status == "done":
+        facts = [f"done in {timedelta(seconds=round(stage.summary['seconds']))}"]
+        facts += [f"kept {stage.summary['counts']['kept']}"]
+        return "  ".join([*facts, *(headlines(line | {"kept": None}) for line in latest)]).rstrip()
+    state = "running" if running else "stopped" if stage.status == "unfinished" else stage.status
+    total = read_total(stage.path)
+    return state + "".join(f" at {line['step']}{f'/{total}' if total else ''}  {headlines(line)}" for line in latest)
+
+
+def _failure(recorded: str | None, job: Job | None, run: Path) -> Iterator[str]:
+    """A job can fail before the run records anything, or be killed before it can."""
+    path = job_log(run, job.id) if job else None
+    if path and path.exists() and path.stat().st_mtime >= _modified(run / "progress.json"):
+        attempt = _START.split(path.read_text(errors="replace"))[-1]
+        if (found := _ERROR.search(attempt)) and not (recorded and recorded.splitlines()[0] in found[0]):
+            recorded = found[0].removeprefix("Error: ")
+    if recorded:
+        yield f"Error: {recorded}"
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime if path.exists() else 0

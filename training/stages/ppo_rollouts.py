@@ -1,0 +1,93 @@
+"""PPO's side of the rollout workers: each step's episodes, and the weights that they are drawn from."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from itertools import chain, islice, tee
+from pathlib import Path
+from typing import TypeVar
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.generator import Request, Sample
+from charter.data_prep.records import Record, derive_seed
+from charter.data_prep.settings import Sampling
+from charter.training.roles import Learner
+from charter.training.rollout.worker import POLICY, RolloutWorker
+from charter.training.settings import PpoSettings, RolloutSettings
+from charter.training.stages.loop import Loop, epochs
+from charter.training.workers import RolloutPool, WorkerLost
+
+T = TypeVar("T")
+
+
+class Rollouts:
+    """With `overlap`, the next step's episodes are drawn while this one trains.
+
+    They then go into the checkpoint, because the weights that drew them no longer exist.
+    """
+
+    def __init__(
+        self, prompts: Sequence[Record], settings: PpoSettings, policy: Learner, pool: RolloutPool, loop: Loop
+    ) -> None:
+        self._settings, self._policy, self._pool, self._loop = settings, policy, pool, loop
+        per_step = settings.episodes // settings.n
+        stream = islice(chain.from_iterable(epochs(prompts, settings.seed)), loop.done * per_step, None)
+        steps = iter(lambda: [prompt for prompt in islice(stream, per_step) for _ in range(settings.n)], None)
+        self._now, self._next = tee(steps)
+        next(self._next)
+        self._drawing: Callable[[], list[Sample]] | None = None
+
+    def load(self, model: Path, rollout: RolloutSettings) -> None:
+        rollout = rollout.model_copy(update={"dtype": self._policy.settings.dtype})
+        self._pool.prepare(RolloutWorker.load, {POLICY: model}, rollout, shared=not self._settings.overlap)
+        if self._loop.done:
+            self.refresh(self._loop.done)
+
+    def take(self, more: bool) -> tuple[list[Record], list[Sample]]:
+        """The prompts and episodes of the loop's next step. `more` says that another step follows it."""
+        version, asked, upcoming = self._loop.done, next(self._now), next(self._next)
+        if ahead := self._loop.state.pop("ahead", None):
+            samples = [Sample(**sample) for sample in ahead]
+        else:
+            samples = self._despite_deaths(lambda: self._draw(asked, version + 1, version)(), version)
+        if more and self._settings.overlap:
+            self._drawing = self._draw(upcoming, version + 2, version)
+        return asked, samples
+
+    def refresh(self, version: int) -> None:
+        """Send the policy's weights. If a worker dies while it draws ahead, the stage goes back to its checkpoint."""
+        if self._drawing:
+            self._loop.state["ahead"], self._drawing = list(map(asdict, self._drawing())), None
+        self._despite_deaths(lambda: self._policy.send_weights(self._pool, version))
+
+    def _draw(self, prompts: list[Record], step: int, version: int) -> Callable[[], list[Sample]]:
+        settings = self._settings
+        requests = [
+            Request(prompt.messages, derive_seed(settings.seed, "ppo", prompt.id, step, episode))
+            for episode, prompt in enumerate(prompts)
+        ]
+        size = math.ceil(len(requests) / self._pool.size)
+        shares = [requests[worker * size : (worker + 1) * size] for worker in range(self._pool.size)]
+        sampling = Sampling(temperature=settings.temperature, max_new_tokens=settings.max_new_tokens)
+        wait = self._pool.start(RolloutWorker.roll_out, shares, sampling)
+
+        def collect() -> list[Sample]:
+            samples = list(chain.from_iterable(wait()))
+            if stale := {sample.version for sample in samples} - {version}:
+                raise CharterError(f"Step {step} needs weights of version {version}, but a rollout used {min(stale)}.")
+            return samples
+
+        return collect
+
+    def _despite_deaths(self, work: Callable[[], T], version: int = 0) -> T:
+        """A new rollout worker has the starting model, so it is sent the weights of `version` first."""
+        replaced = False
+        while True:
+            try:
+                if replaced and version:
+                    self._policy.send_weights(self._pool, version)
+                return work()
+            except WorkerLost as lost:
+                if lost.group is not self._pool:
+                    raise
+                replaced = True
