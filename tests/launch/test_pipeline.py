@@ -9,8 +9,8 @@ import wandb
 from filelock import FileLock
 
 import charter
-from charter.launch import tracking
 from charter.launch.closing_words import closing_words
+from charter.launch.tracking import tracker
 from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages import shards
@@ -193,7 +193,7 @@ def test_training_finishes_when_wandb_fails(hangs, redone, monkeypatch, caplog, 
         raise RuntimeError("no service")
 
     monkeypatch.setattr(wandb, "init", init)
-    monkeypatch.setattr(tracking, "_CLOSE_SECONDS", 1)
+    monkeypatch.setattr(tracker, "_CLOSE_SECONDS", 1)
     redone("wandb=offline", until="sft")
     assert ("W&B did not finish" if hangs else "W&B failed") in caplog.text
     release.set()

@@ -16,7 +16,7 @@ from charter.launch.report.card import write_cards
 from charter.launch.report.evaluation_tables import before_and_after
 from charter.launch.report.run import without_paths
 from charter.launch.run_folder import RunFolder
-from charter.launch.tracking import _without_quotes
+from charter.launch.tracking.summary import without_quotes
 from charter.training.stages.ppo_guard import Guard
 from tests.reports import PRINCIPLES, TITLE, finished_project, inside, wandb_records, with_changes
 from tests.tiny import read_rows, write_rows
@@ -59,7 +59,7 @@ def test_wandb_is_sent_no_prompt_and_no_answer(folder):
     assert not any(b"zebra" in path.read_bytes() for path in files)
     results = {"stock_phrases": {"title": [["zebra", 0.5]]}, "new": [{"text": "zebra"}], "interval": [0, 1]}
     summary = {"status": "failed", "error": "zebra", "results": results}
-    assert _without_quotes(summary) == {"status": "failed", "results": {"interval": [0, 1]}}
+    assert without_quotes(summary) == {"status": "failed", "results": {"interval": [0, 1]}}
 
 
 def test_a_card_has_its_models_own_lineage_audits_and_results(folder):
