@@ -1,1 +1,1 @@
-"""The `native` engine, and the worker that runs it."""
+"""The engines that sample and score, and the worker that runs them."""

@@ -1,9 +1,7 @@
-"""Sampling and scoring on token ids, with continuous batching and shared prefixes."""
+"""The native `TokenEngine`, with continuous batching and shared prefixes."""
 
-import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 
 import torch
 from transformers import PreTrainedModel
@@ -13,6 +11,8 @@ from charter.data_prep.settings import Sampling
 from charter.training import hardware
 from charter.training.models.networks import VocabularyHead
 from charter.training.models.projection import tune_for_decoding
+from charter.training.models.weights import Bucket, load_bucket
+from charter.training.rollout.chat import Completion, Stops
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.prefix_cache import PrefixCache, state_shape
 from charter.training.rollout.sampler import draw
@@ -20,18 +20,6 @@ from charter.training.tree.prefix_tree import Span
 
 _STEM_SLACK = 16
 """Shared tokens that each row may hold for itself, so that the rest can be read in place."""
-
-
-@dataclass
-class Completion:
-    """A prompt, and the tokens drawn after it so far."""
-
-    prompt: list[int]
-    limit: int
-    rng: random.Random
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    stopped: bool = False
 
 
 class Engine:
@@ -48,9 +36,12 @@ class Engine:
         self.model.to("cpu")
         hardware.release_memory()
 
+    def load_weights(self, bucket: Bucket) -> None:
+        self._cache = None
+        load_bucket(self.model, bucket)
+
     @torch.no_grad()
     def score(self, spans: Sequence[Span]) -> list[list[float]]:
-        """The log-probability of each span's targets."""
         cache, head = self._wake()
         order = sorted(range(len(spans)), key=lambda index: list(spans[index].tokens))
         scores: list[list[float]] = [[] for _ in spans]
@@ -64,18 +55,13 @@ class Engine:
         return scores
 
     @torch.no_grad()
-    def complete(
-        self, completions: Sequence[Completion], sampling: Sampling, stops: Callable[[list[int]], bool]
-    ) -> None:
-        """Draw tokens for each completion until `stops` says so or it reaches its limit."""
+    def complete(self, completions: Sequence[Completion], sampling: Sampling, stops: Stops) -> None:
         if completions:
             trunk = shared_length(*(completion.prompt[:-1] for completion in completions))
             for band in _bands(completions, trunk):
                 self._complete_band(deque(band), trunk, sampling, stops)
 
-    def _complete_band(
-        self, waiting: deque[Completion], trunk: int, sampling: Sampling, stops: Callable[[list[int]], bool]
-    ) -> None:
+    def _complete_band(self, waiting: deque[Completion], trunk: int, sampling: Sampling, stops: Stops) -> None:
         cache, head = self._wake()
         (((_, nodes),),) = cache.prefill([waiting[0].prompt[:trunk]])
         if (stem := cache.stem(waiting[0].prompt[:trunk])) and trunk - stem <= _STEM_SLACK:

@@ -6,8 +6,9 @@ import torch
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
+from charter.training.rollout.chat import Completion
 from charter.training.rollout.decoding import DecodeBatch
-from charter.training.rollout.engine import Completion, Engine
+from charter.training.rollout.engine import Engine
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 from tests.tiny import make_model, stock, stock_logprobs
