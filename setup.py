@@ -48,6 +48,7 @@ setup(
             *("accelerate", "fastapi", "uvicorn"),  # For `transformers serve`, the server that tests the api engine.
             *("playwright", "scipy", "trl"),
         ],
+        "vllm": ["vllm>=0.32,<0.37"],
     },
     entry_points={"console_scripts": ["charter = charter.launch.cli:main"]},
 )

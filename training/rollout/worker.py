@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +11,7 @@ from charter.data_prep.settings import API, Sampling
 from charter.training import hardware
 from charter.training.models.weights import Bucket
 from charter.training.rollout.native import NativeGenerator
+from charter.training.rollout.vllm.generator import VllmGenerator
 from charter.training.settings import ApiSettings, Location, RolloutSettings
 
 T = TypeVar("T")
@@ -20,31 +22,42 @@ POLICY = "policy"
 
 class RolloutWorker:
     def __init__(self) -> None:
-        self._native: dict[str, NativeGenerator] = {}
+        self._local: dict[str, NativeGenerator | VllmGenerator] = {}
         self._served: Generators = {}
+        self._processes = ExitStack()
+        self._shared = False
 
-    def load(self, models: Mapping[str, Location], settings: RolloutSettings) -> None:
+    def load(self, models: Mapping[str, Location], settings: RolloutSettings, shared: bool = False) -> None:
+        """`shared` says that trainers use this worker's devices between its rollouts."""
         self.unload()
+        self._shared = shared
         paths = {name: place for name, place in models.items() if isinstance(place, Path)}
-        self._native = {name: NativeGenerator(path, settings, 1 / len(paths)) for name, path in paths.items()}
+        self._local = {name: self._start(path, settings, 1 / len(paths)) for name, path in paths.items()}
         if served := {name: place for name, place in models.items() if isinstance(place, ApiSettings)}:
             from charter.training.rollout.api import ApiGenerator  # Slow to import, and most runs have no use for it.
 
             self._served = {name: ApiGenerator(name.removeprefix(API), api) for name, api in served.items()}
 
     def unload(self) -> None:
-        self._native, self._served = {}, {}
+        self._local, self._served = {}, {}
+        self._processes.close()
         gc.collect()
         hardware.release_memory()
 
     def run(self, job: Callable[[Generators], T]) -> T:
-        return job({**self._native, **self._served})
+        return job({**self._local, **self._served})
 
     def roll_out(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
-        """Sample from the policy, then leave the device to the trainers."""
-        samples = self._native[POLICY].sample(requests, sampling)
-        self._native[POLICY].sleep()
+        """Sample from the policy, then leave the devices to any trainers that share them."""
+        samples = self._local[POLICY].sample(requests, sampling)
+        if self._shared:
+            self._local[POLICY].sleep()
         return samples
 
     def load_weights(self, bucket: Bucket, version: int) -> None:
-        self._native[POLICY].load_weights(bucket, version)
+        self._local[POLICY].load_weights(bucket, version)
+
+    def _start(self, path: Path, settings: RolloutSettings, memory_share: float) -> NativeGenerator | VllmGenerator:
+        if settings.engine == "native":
+            return NativeGenerator(path, settings, memory_share)
+        return self._processes.enter_context(closing(VllmGenerator(path, settings, memory_share, self._shared)))

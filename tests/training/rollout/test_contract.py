@@ -1,4 +1,4 @@
-"""What every Generator promises, checked on one tiny model in this process and behind a real server."""
+"""What every Generator promises, checked on one tiny model in each engine and behind a real server."""
 
 import math
 
@@ -10,10 +10,9 @@ from charter.data_prep.generator import Question, Request
 from charter.data_prep.records import derive_seed, user
 from charter.data_prep.settings import Sampling
 from charter.training.rollout.api import ApiGenerator
-from charter.training.rollout.native import NativeGenerator
-from charter.training.settings import ApiSettings, RolloutSettings
+from charter.training.settings import ApiSettings
 from tests.servers import transformers_server
-from tests.tiny import make_model
+from tests.training.rollout.engines import VLLM, loaded, make_wide_model
 
 HELLO, LONG = [user("hello")], [user("x y " * 400)]
 SHORT = Sampling(max_new_tokens=6)
@@ -21,14 +20,21 @@ SHORT = Sampling(max_new_tokens=6)
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = make_model(tmp_path_factory.mktemp("served"), max_position_embeddings=256)
+    folder = make_wide_model(tmp_path_factory.mktemp("served"), max_position_embeddings=256)
     GenerationConfig(do_sample=True, eos_token_id=1).save_pretrained(folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def native(folder):
-    return NativeGenerator(folder, RolloutSettings(dtype="float32", cache_gb=0.01))
+    with loaded(folder, "native") as (_, generator):
+        yield generator
+
+
+@pytest.fixture(scope="module")
+def vllm(folder):
+    with loaded(folder, "vllm") as (_, generator):
+        yield generator
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +48,7 @@ def api(folder, server):
     return ApiGenerator(str(folder), server)
 
 
-@pytest.fixture(params=["native", "api"])
+@pytest.fixture(params=["native", VLLM, "api"])
 def generator(request):
     return request.getfixturevalue(request.param)
 
@@ -74,18 +80,19 @@ def test_a_dialogue_that_is_too_long_is_marked_and_the_rest_are_served(generator
     assert generator.score([Question(LONG, ["A", "B"])]) == [None]
 
 
-def test_scores_are_probabilities_or_absent(generator, native):
+def test_scores_are_probabilities_or_absent(generator):
     (scores,) = generator.score([Question(HELLO, ["A", "B"], "The better response is (")])
-    if generator is native:
+    if not isinstance(generator, ApiGenerator):
         assert len(scores) == 2 and 0 < sum(map(math.exp, scores)) <= 1
     else:
         assert scores is None  # A random model writes no verdict, and this server gives no log-probabilities.
 
 
-def test_the_engines_write_the_same_greedy_answers(native, api):
+@pytest.mark.parametrize("generator", [VLLM, "api"], indirect=True)
+def test_the_engines_write_the_same_greedy_answers(native, generator):
     requests = [Request([user(text)], 0) for text in ("hello", "the cat sat", "one two three")]
     greedy = Sampling(temperature=0, max_new_tokens=6)
-    assert [s.text for s in api.sample(requests, greedy)] == [s.text for s in native.sample(requests, greedy)]
+    assert [s.text for s in generator.sample(requests, greedy)] == [s.text for s in native.sample(requests, greedy)]
 
 
 def test_a_model_that_the_server_lacks_stops_the_run(server):

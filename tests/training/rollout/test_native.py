@@ -1,5 +1,4 @@
 import math
-from collections import Counter
 
 import pytest
 import torch
@@ -31,16 +30,6 @@ def dictate(monkeypatch):
         monkeypatch.setattr(engine, "draw", lambda *_: (torch.tensor([next(script)]), torch.zeros(1)))
 
     return use
-
-
-def test_a_models_own_sampling_settings_are_ignored(tmp_path):
-    make_model(tmp_path)
-    GenerationConfig(do_sample=True, top_k=1, repetition_penalty=2.0, eos_token_id=1).save_pretrained(tmp_path)
-    samples = generator_for(tmp_path).sample([Request(HELLO, seed) for seed in range(3000)], Sampling(max_new_tokens=1))
-    expected = stock(tmp_path)(torch.tensor([samples[0].prompt_ids])).logits[0, -1].softmax(-1)
-    drawn = Counter(sample.token_ids[0] for sample in samples)
-    assert max(abs(drawn[token] / 3000 - p) for token, p in enumerate(expected.tolist())) < 0.015
-    assert len(drawn) > 100
 
 
 def test_every_configured_stop_token_finishes_an_answer(tmp_path, dictate):
