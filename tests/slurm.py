@@ -68,13 +68,12 @@ class Slurm:
     def field(self, job, name):
         return self("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}")
 
-    def wait_for_end(self, job):
-        going = ("PENDING", "RUNNING", "COMPLETING")
+    def wait_for_end(self, job, going=("PENDING", "RUNNING", "COMPLETING")):
         return wait_for(lambda: (state := self.field(job, "State")) not in going and state)
 
     def release(self, job):
         """SLURM holds a requeued job back for two minutes."""
-        wait_for(lambda: self.field(job, "State") == "PENDING")
+        assert self.wait_for_end(job, going=("RUNNING", "COMPLETING")) == "PENDING"
         self("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 

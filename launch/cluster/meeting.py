@@ -19,7 +19,7 @@ class Meeting:
         """By listing the folder: NFS may go on saying for a minute that a file which was asked for is missing."""
         return sorted(path.name for path in self.path.glob(f"{prefix}*"))
 
-    def write(self, name: str, **content: Any) -> None:
+    def write(self, name: str, /, **content: Any) -> None:
         with atomically(self.path / name) as scratch:
             scratch.write_text(json.dumps(content))
 

@@ -70,7 +70,7 @@ def requeued(slurm, tmp_path_factory):
     slurm.release(job)
     reach("ppo")
     slurm("scancel", "--batch", "--signal=USR1", job)
-    wait_for(lambda: slurm.field(job, "State") == "PENDING")
+    slurm.wait_for_end(job, going=("RUNNING", "COMPLETING"))
     project.between, _ = project.run("status", RUN)
     slurm.release(job)
     project.state = slurm.wait_for_end(job)
@@ -127,7 +127,7 @@ def test_two_jobs_on_a_node_finish_while_a_third_is_cancelled_and_stays_so(slurm
     slurm("scancel", jobs["c"])
     assert [slurm.field(jobs[out], "State") for out in "ab"] == ["RUNNING"] * 2
     assert [slurm.wait_for_end(job) for job in jobs.values()] == ["COMPLETED", "COMPLETED", "CANCELLED"]
-    assert len(read_rows(tmp_path / "a/generate/data.jsonl")) > 500
+    assert [len(read_rows(tmp_path / out / "generate/metrics.jsonl")) for out in "ab"] == [600, 600]
     assert (tmp_path / "a/generate/data.jsonl").read_bytes() == (tmp_path / "b/generate/data.jsonl").read_bytes()
     assert "Restart" not in "".join(path.read_text() for path in tmp_path.glob("[ab]/logs/job-*"))
     assert slurm.field(jobs["c"], "RestartCnt") == "0"
@@ -140,8 +140,9 @@ def test_inside_salloc_a_run_takes_its_size_from_the_allocation(slurm, tmp_path)
     output, _ = project.run("run", *GENERATE, "data=prompts.txt", "--cluster=c.yaml", "--out=run", within=allocation)
     assert "The records are in" in output
     assert [path.name for path in tmp_path.glob("run/logs/rollout-*")] == ["rollout-worker-0.log"]
-    memory = re.search(r"memory: \[?(\d+)", (tmp_path / "run/logs/ray-n2-raylet.out").read_text())
-    assert memory
+    offered = re.search("InitialConfigResources: (.*)", (tmp_path / "run/logs/ray-n2-raylet.out").read_text())[1]
+    assert sum(map(float, re.findall(r"memory: ([\d.e+]+)", offered))) == pytest.approx(3 * 2**30, rel=0.001)
+    assert "CPU" not in offered
 
 
 @pytest.mark.parametrize(
