@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from vllm.config import set_current_vllm_config
-from vllm.model_executor.layers import utils
+from vllm.model_executor.layers import utils, vocab_parallel_embedding
 from vllm.platforms import current_platform
 
 from charter.training.models.weights import Bucket, unpack
@@ -30,4 +30,4 @@ def _keep_plain(layer: Any, *_: object, **__: object) -> None:
 
 if current_platform.is_cpu():
     # A CPU build would repack each matrix into a private copy, which no update reaches. A GPU reads them in place.
-    utils.dispatch_cpu_unquantized_gemm = _keep_plain
+    utils.dispatch_cpu_unquantized_gemm = vocab_parallel_embedding.dispatch_cpu_unquantized_gemm = _keep_plain
