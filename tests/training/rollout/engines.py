@@ -7,16 +7,16 @@ import pytest
 
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import RolloutSettings
-from tests.tiny import FAMILIES, make_model
+from tests.tiny import make_model
 
 needs_vllm = pytest.mark.skipif(find_spec("vllm") is None, reason="vLLM, an optional extra, is not installed")
 VLLM = pytest.param("vllm", marks=needs_vllm)
 
 
 def make_wide_model(folder, family="llama", **changes):
-    """A tiny model with heads of 32, the narrowest that vLLM's attention takes."""
-    heads = {"head_dim": 32} if "head_dim" in FAMILIES[family] else {}
-    return make_model(folder, family, hidden_size=128, initializer_range=0.1, **heads | changes)
+    """A tiny model with heads of 32, the narrowest that vLLM's attention takes, and layers that are all alike."""
+    own = {"gemma": {"head_dim": 32}, "qwen2": {"use_sliding_window": False}, "qwen3": {"head_dim": 32}}.get(family, {})
+    return make_model(folder, family, hidden_size=128, initializer_range=0.1, **own | changes)
 
 
 def settings_for(engine, **changes):

@@ -46,6 +46,7 @@ def test_a_missing_package_is_named_with_its_remedy(llama, monkeypatch):
         (3, {}, "=3 does not divide .* 4 attention heads"),
         (2, {"hidden_size": 48, "num_attention_heads": 6, "num_key_value_heads": 3}, "3 key-value heads"),
         (2, {"intermediate_size": 49}, "width of 49"),
+        (1, {"family": "qwen2"}, "sliding window in some layers only"),
         (1, {"reward": True}, "is a reward model"),
     ],
 )

@@ -26,6 +26,8 @@ class Cache:
 def check_model(folder: ModelFolder, ranks: int) -> None:
     if folder.is_reward_model:
         raise CharterError(f"vLLM is for models that write text, and {folder.path} is a reward model.")
+    if len(set(getattr(folder.config, "layer_types", None) or ())) > 1:
+        raise CharterError(f"{folder.path} has a sliding window in some layers only. Use rollout.engine=native for it.")
     shape = read_shape(folder.path)
     kv_heads = shape.kv_heads or shape.heads
     # Ranks that outnumber the key-value heads hold copies of them.
