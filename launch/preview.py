@@ -53,7 +53,10 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
         name, worker = job.__name__, RolloutWorker()
         worker.load(found[name].models, recipe.rollout)
         principled = {"constitution": found[name].constitution} if found[name].constitution else {}
-        return worker.run(partial(job, records or found[name].data.records, settings=stages[name], **principled))
+        try:
+            return worker.run(partial(job, records or found[name].data.records, settings=stages[name], **principled))
+        finally:
+            worker.unload()
 
     if aligner:
         aligned = run(self_align)

@@ -105,6 +105,7 @@ class Trainer:
         return config.score_offset
 
     def start_transfer(self, role: str) -> None:
+        hardware.release_memory()  # A sampler that shares the device needs room for the weights.
         changed = weights.plain_weights(self._held[role].network.model, self._zero.gathered, changed_only=True)
         self._buckets = weights.grouped(changed, weights.BUCKET_BYTES)
 

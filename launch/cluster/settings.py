@@ -128,7 +128,7 @@ class _Loader(yaml.SafeLoader):
     """Leaves whole numbers to pydantic. YAML would read 24:00:00 as 86400, and the account 0123 as 83."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: node.value)
 
 
 def load_cluster(name: str, overrides: Sequence[str] = ()) -> Cluster:

@@ -2,9 +2,10 @@
 
 import logging
 import os
+import signal
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 import psutil
 import ray
+from ray._private import ray_constants
 from ray.exceptions import AuthenticationError, GetTimeoutError, RayError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
@@ -47,6 +49,23 @@ def address_towards(peer: str, interface: str | None = None) -> str:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((peer, 9))
         return probe.getsockname()[0]
+
+
+def refuse_if_connected() -> None:
+    if ray.is_initialized():
+        raise CharterError("Charter makes its own connection to Ray. Call ray.shutdown() first.")
+
+
+def init_driver(**options: Any) -> Any:
+    # With this off, Ray looks up no outside route. It is read on import, which the calling program may have done.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        return ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+    finally:
+        if callable(handler):
+            with suppress(ValueError):  # Off the main thread, where Ray has not replaced it either.
+                signal.signal(signal.SIGTERM, handler)
 
 
 def this_node(gpus: list[str] | None = None, run: Path | None = None) -> Node:
@@ -95,17 +114,11 @@ def reserved(cluster: Cluster, run: Path) -> Iterator[list[Node]]:
 def connected(cluster: Cluster) -> Iterator[None]:
     """Use a Ray that somebody else started, with their token, and leave it running."""
     assert cluster.ray_address
-    if ray.is_initialized():
-        raise CharterError("Charter makes its own connection to Ray. Call ray.shutdown() first.")
+    refuse_if_connected()
     host, _, port = cluster.ray_address.rpartition(":")
     try:
         socket.create_connection((host, int(port)), _CONNECT_SECONDS).close()  # Ray would try for many minutes.
-        ray.init(
-            address=cluster.ray_address,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            _node_ip_address=address_towards(host, cluster.interface),
-        )
+        init_driver(address=cluster.ray_address, _node_ip_address=address_towards(host, cluster.interface))
     except (OSError, AuthenticationError) as error:
         raise CharterError(
             f"Cannot use the Ray at {cluster.ray_address}: {str(error).splitlines()[0]}\n"

@@ -1,6 +1,5 @@
 """A private Ray, which lives for one run, has its own ports, folder and token, and contacts nothing outside."""
 
-import logging
 import os
 import secrets
 import shutil
@@ -17,8 +16,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 
-from charter.data_prep.errors import CharterError
-from charter.launch.runtime.nodes import LOOPBACK, node_name
+from charter.launch.runtime.nodes import LOOPBACK, init_driver, node_name, refuse_if_connected
 
 TOKEN = secrets.token_hex(32)
 """Ray caches its token for the life of the process, so every run that this process starts must use the same one."""
@@ -30,21 +28,16 @@ _MIN_STORE_BYTES, _MAX_STORE_BYTES = 2**27, 2**34
 @contextmanager
 def head(logs: Path, address: str = LOOPBACK, gpus: int = 0, in_job: bool = False) -> Iterator[str]:
     """Start Ray with this process as its driver, and yield the address that other nodes join."""
-    if ray.is_initialized():
-        raise CharterError("Charter starts its own Ray. Call ray.shutdown() first.")
-    # Ray reads its loopback switch on import, and the calling program may have imported it first.
-    ray_constants.ENABLE_RAY_CLUSTER = address != LOOPBACK
+    refuse_if_connected()
     with _folder(logs, TOKEN) as temp:
         try:
-            with _starting(temp, address, in_job) as started:
-                context = ray.init(
+            with _starting(temp, in_job) as started:
+                context = init_driver(
                     address="local",
                     num_cpus=0,  # Actors ask for none, and Ray would start an idle process for each.
                     num_gpus=gpus,
                     object_store_memory=_store_bytes(),
                     include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
                     _memory=_memory_bytes() - _store_bytes(),
                     _node_ip_address=address,
                     _temp_dir=str(temp),
@@ -72,10 +65,10 @@ def joined(logs: Path, address: str, gpus: int, head_address: str, token: str) -
             **dict.fromkeys(("min-worker-port", "max-worker-port", "dashboard-agent-listen-port"), 0),
         }
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
-        with _starting(temp, address, in_job=True) as started:
-            process = subprocess.Popen(
-                [*command, *(f"--{name}={value}" for name, value in options.items())], stdout=subprocess.DEVNULL
-            )
+        command += [f"--{name}={value}" for name, value in options.items()]
+        with _starting(temp, in_job=True) as started, (logs / f"ray-{node_name()}.log").open("a") as log:
+            joining = os.environ | {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "1"}
+            process = subprocess.Popen(command, env=joining, stdout=log, stderr=log)
         try:
             yield process
         finally:
@@ -102,7 +95,7 @@ def _folder(logs: Path, token: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _starting(temp: Path, address: str, in_job: bool) -> Iterator[list[psutil.Process]]:
+def _starting(temp: Path, in_job: bool) -> Iterator[list[psutil.Process]]:
     """What Ray's processes inherit. Yields a list that gets those which the block starts.
 
     SLURM announces a pre-emption by SIGTERM to every process of a job, and the workers must outlive that to save.
@@ -110,9 +103,8 @@ def _starting(temp: Path, address: str, in_job: bool) -> Iterator[list[psutil.Pr
     started: list[psutil.Process] = []
     before = set(psutil.Process().children())
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM} if in_job else ())
-    spans_nodes = {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: str(int(address != LOOPBACK))}
     try:
-        with _environment(HOME=str(temp), PYTHONUSERBASE=site.getuserbase(), **spans_nodes):
+        with _environment(HOME=str(temp), PYTHONUSERBASE=site.getuserbase()):
             yield started
     finally:
         started += set(psutil.Process().children()) - before
