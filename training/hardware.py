@@ -5,6 +5,7 @@ import os
 
 import torch
 
+from charter.training import defaults
 from charter.training.settings import Dtype, TrainerSettings
 
 
@@ -40,27 +41,16 @@ def torch_dtype(dtype: Dtype | None) -> torch.dtype:
 
 
 def pass_tokens() -> int:
-    """Tokens in one forward pass: enough to keep the device busy."""
-    return 8192 if gpus() else 1024
+    return defaults.pass_tokens(gpus() > 0)
 
 
 def cache_bytes() -> int:
-    """Memory for the keys and values of all the engines in one worker."""
-    return torch.cuda.mem_get_info()[0] // 2 if gpus() else 2 * 2**30
+    return defaults.cache_bytes(torch.cuda.mem_get_info()[0] if gpus() else None)
 
 
 def complete(settings: TrainerSettings, workers: int) -> TrainerSettings:
     """`settings` for a group of `workers`, with everything that it left to the hardware filled in."""
-    dtype = settings.dtype or default_dtype()
-    # One worker has nothing to shard, but needs stage 1 to add up bfloat16 gradients in float32.
-    stage = 2 if workers > 1 else int(dtype == "bfloat16")
-    defaults = {
-        "workers": workers,
-        "dtype": dtype,
-        "micro_batch_tokens": pass_tokens(),
-        "zero_stage": max(stage, settings.least_zero_stage),
-    }
-    return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})
+    return defaults.complete(settings, workers, default_dtype(), gpus() > 0)
 
 
 def release_memory() -> None:

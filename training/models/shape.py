@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveInt
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import Settings
@@ -48,13 +48,30 @@ class ModelShape(Settings):
         return self.feed_forward or 4 * self.width
 
     @property
+    def far_sides(self) -> dict[str, int]:
+        """A layer's matrices, under Llama's names. One side of each is `width`, and this is the other."""
+        attention = dict.fromkeys(("q_proj", "o_proj"), self.query_width)
+        attention |= dict.fromkeys(("k_proj", "v_proj"), self.kv_width)
+        return attention | dict.fromkeys(("up_proj", "down_proj", "gate_proj")[: 2 + self.gated], self.inner_width)
+
+    @property
     def layer_parameters(self) -> int:
-        return self.width * (2 * self.query_width + 2 * self.kv_width + (2 + self.gated) * self.inner_width)
+        return self.width * sum(self.far_sides.values())
+
+    @property
+    def embedding_parameters(self) -> int:
+        return self.vocabulary * self.width
 
     @property
     def parameters(self) -> int:
         """Without norms, biases and learned positions, which are under 1%."""
-        return self.layers * self.layer_parameters + (2 - self.tied) * self.vocabulary * self.width
+        return self.layers * self.layer_parameters + (2 - self.tied) * self.embedding_parameters
+
+    def adapter_parameters(self, rank: int, targets: list[str] | None) -> int:
+        """What LoRA adds. Targets with other names than Llama's are counted as every matrix, which is the most."""
+        sides = self.far_sides
+        names = targets if targets and set(targets) <= set(sides) else sides
+        return self.layers * rank * sum(self.width + sides[name] for name in set(names))
 
 
 def read_shape(folder: Path) -> ModelShape:
@@ -65,5 +82,5 @@ def read_shape(folder: Path) -> ModelShape:
         found: dict[str, Any] = {"tied": family in ("gemma", "gpt2"), "gated": family not in ("gpt2", "gpt_neox")}
         found |= {name: config[k] for name, keys in _CONFIG_KEYS.items() for k in keys if config.get(k) is not None}
         return ModelShape(**found)
-    except (OSError, json.JSONDecodeError, ValidationError):
+    except (OSError, ValueError, AttributeError):  # Unreadable, not JSON or short of a key, or not a mapping.
         raise CharterError(f"{path} does not give a transformer's dimensions.") from None

@@ -1,0 +1,32 @@
+"""Defaults and buffer sizes that follow from the hardware. With no torch here, a plan uses them as a run does."""
+
+from charter.training.settings import Dtype, TrainerSettings
+
+LOGITS_PER_CHUNK = 2**25
+REDUCE_BUCKET_ELEMENTS = {"cpu": 2**24, "cuda": 2**27}
+TRANSFER_BUCKET_BYTES = 2**27
+EXPORT_FILE_BYTES = 5 * 10**9
+
+
+def pass_tokens(on_gpu: bool) -> int:
+    """Tokens in one forward pass: enough to keep the device busy."""
+    return 8192 if on_gpu else 1024
+
+
+def cache_bytes(free_on_gpu: int | None) -> int:
+    """Memory for the keys and values of all the engines in one worker. None stands for a CPU."""
+    return 2 * 2**30 if free_on_gpu is None else free_on_gpu // 2
+
+
+def complete(settings: TrainerSettings, workers: int, dtype: Dtype, on_gpu: bool) -> TrainerSettings:
+    """`settings` for a group of `workers` whose hardware prefers `dtype`, with everything left open filled in."""
+    dtype = settings.dtype or dtype
+    # One worker has nothing to shard, but needs stage 1 to add up bfloat16 gradients in float32.
+    stage = 2 if workers > 1 else int(dtype == "bfloat16")
+    defaults = {
+        "workers": workers,
+        "dtype": dtype,
+        "micro_batch_tokens": pass_tokens(on_gpu),
+        "zero_stage": max(stage, settings.least_zero_stage),
+    }
+    return settings.model_copy(update={key: value for key, value in defaults.items() if getattr(settings, key) is None})
