@@ -1,0 +1,71 @@
+"""The shapes of a recipe's models, found without downloading anything."""
+
+import json
+from pathlib import Path
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.settings import API, Stage
+from charter.launch.recipe import Recipe
+from charter.training.models.shape import ModelShape, read_shape
+from charter.training.settings import Dtype, PpoSettings
+
+BYTES: dict[Dtype | None, int] = {"float32": 4, "bfloat16": 2}
+
+
+class Models:
+    def __init__(self, recipe: Recipe) -> None:
+        self._stages, self._shapes = recipe.stages, dict(recipe.shapes)
+        named = (name for stage in self._stages.values() for name in stage.models().values())
+        outside = dict.fromkeys(name for name in named if name not in self._stages and not name.startswith(API))
+        self._folders = {name: _folder(name) for name in outside}
+        for name, folder in self._folders.items():
+            if folder and name not in self._shapes:
+                self._shapes[name] = read_shape(folder)
+        if unknown := [name for name in outside if name not in self._shapes]:
+            raise CharterError(
+                f"There is no folder or downloaded copy of {', '.join(map(repr, unknown))}, and a plan downloads "
+                "nothing. State the model's dimensions under 'shapes' in the recipe, or run `charter fetch`."
+            )
+
+    def shape(self, name: str) -> ModelShape:
+        """A model that a stage trains has the shape that it starts from."""
+        return self.shape(self._stages[name].model) if name in self._stages else self._shapes[name]
+
+    def downloads(self) -> list[ModelShape]:
+        """The Hub models that are not here yet."""
+        return [self._shapes[name] for name, folder in self._folders.items() if folder is None]
+
+    def audits_scorer(self, stage: Stage) -> bool:
+        """Whether the stage is an audit of a reward model, which runs on the trainers."""
+        if stage.kind != "audit":
+            return False
+        if stage.model in self._stages:
+            return self._stages[stage.model].kind == "reward"
+        if any(isinstance(s, PpoSettings) and s.reward_model.model == stage.model for s in self._stages.values()):
+            return True
+        folder = self._folders.get(stage.model)
+        config = json.loads((folder / "config.json").read_bytes()) if folder else {}
+        return any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or [])
+
+    def distinct(self, names: list[str]) -> list[ModelShape]:
+        """The shapes of those that take memory. A `self_align` stage stands for its model."""
+        prompted = {name: stage.model for name, stage in self._stages.items() if stage.kind == "self_align"}
+        models = dict.fromkeys(prompted.get(name, name) for name in names)
+        return [self.shape(name) for name in models if not name.startswith(API)]
+
+    def weight_bytes(self, stage: Stage, dtype: Dtype) -> int:
+        """What `lay_out` takes: the size of all the models that the stage's rollout workers load."""
+        names = [stage.model] if isinstance(stage, PpoSettings) else list(stage.models().values())
+        return sum(shape.parameters for shape in self.distinct(names)) * BYTES[dtype]
+
+
+def _folder(name: str) -> Path | None:
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    from huggingface_hub import try_to_load_from_cache  # Slow to import, and local folders have no use for it.
+
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+    except ValueError:  # It is not a Hub id.
+        return None
+    return Path(config).parent if isinstance(config, str) else None

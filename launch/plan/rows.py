@@ -1,0 +1,62 @@
+"""How many rows each stage reads, if none is dropped."""
+
+from itertools import islice
+from pathlib import Path
+
+from charter.configs import shipped
+from charter.data_prep.readers.files import file_rows, folder_rows
+from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
+from charter.launch.recipe import Recipe
+
+ASSUMED_ROWS = 50_000
+_MOST_PARSED = 20_000
+
+
+class Rows:
+    def __init__(self, recipe: Recipe) -> None:
+        self._stages = recipe.stages
+        self._counts: dict[tuple[str, str | None, str | None], int | None] = {}
+        self.assumed: set[str] = set()
+        """The sources whose size is a guess."""
+
+    def of(self, stage: Stage) -> int:
+        """The rows of its `data`, or the prompts that it grows."""
+        if isinstance(stage, GrowthStage):
+            return stage.count
+        sources, shape = stage.sources()["data"]
+        counts = [self._selected(source, shape) for source in sources]
+        if not (shares := [source.share for source in sources if source.share]):
+            return sum(counts)
+        return max(1, round(min(count / share for count, share in zip(counts, shares, strict=True)) * sum(shares)))
+
+    def _selected(self, source: Source, shape: Shape) -> int:
+        place = source.source, source.data_dir, source.split
+        if source.source in self._stages:
+            count: int | None = self._made(self._stages[source.source], shape)
+        else:
+            count = self._counts[place] = self._counts[place] if place in self._counts else _count(source)
+        if count is None and not source.limit:
+            self.assumed.add(source.source)
+        if count is None:
+            return source.limit or ASSUMED_ROWS
+        return max(1, min(count - source.skip, source.limit or count))
+
+    def _made(self, stage: Stage, shape: Shape) -> int:
+        if isinstance(stage, GenerateSettings):
+            return self.of(stage) * {"conversations": stage.n, "pairs": stage.n // 2}.get(shape, 1)
+        return self.of(stage) * (stage.rounds if isinstance(stage, ReviseSettings) else 1)
+
+
+def _count(source: Source) -> int | None:
+    """None for a Hub data set, and for one that would take seconds to count."""
+    path = {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
+        source.source, Path(source.source)
+    )
+    if not path.exists():
+        return None
+    if path.suffix in (".jsonl", ".ndjson", ".txt") and path.is_file():
+        with path.open("rb") as file:
+            return sum(not line.isspace() for line in file)
+    rows = folder_rows(path / (source.data_dir or ""), source.split) if path.is_dir() else file_rows(path)
+    count = sum(1 for _ in islice(rows, _MOST_PARSED))
+    return count if count < _MOST_PARSED else None
