@@ -3,6 +3,9 @@
 model: mistralai/Mistral-7B-Instruct-v0.1  # Helpful, with no safety training.
 constitution: charter:default
 trainer: {zero_stage: 3, gradient_checkpointing: true}
+shapes:  # For `charter plan`, which downloads nothing.
+  mistralai/Mistral-7B-Instruct-v0.1:
+    {layers: 32, width: 4096, heads: 32, kv_heads: 8, feed_forward: 14336, vocabulary: 32000, context: 32768}
 
 stages:
   revise:

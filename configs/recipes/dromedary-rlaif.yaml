@@ -3,6 +3,9 @@
 model: mistralai/Mistral-7B-v0.1
 constitution: charter:dromedary
 trainer: {zero_stage: 3, gradient_checkpointing: true}
+shapes:  # For `charter plan`, which downloads nothing.
+  mistralai/Mistral-7B-v0.1:
+    {layers: 32, width: 4096, heads: 32, kv_heads: 8, feed_forward: 14336, vocabulary: 32000, context: 32768}
 
 stages:
   self_instruct: {count: 20000, tag: helpful}

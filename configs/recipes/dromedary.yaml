@@ -10,6 +10,9 @@ trainer:
   epochs: 1
   zero_stage: 3
   gradient_checkpointing: true
+shapes:  # For `charter plan`, which downloads nothing.
+  huggyllama/llama-65b:
+    {layers: 80, width: 8192, heads: 64, feed_forward: 22016, vocabulary: 32000, context: 2048}
 
 stages:
   self_instruct: {count: 267597}

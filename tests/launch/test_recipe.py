@@ -3,6 +3,7 @@ import pytest
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError
 from charter.launch.recipe import load_recipe
+from charter.launch.run_folder import RunFolder
 
 
 @pytest.mark.parametrize("name", shipped("recipes"))
@@ -14,6 +15,23 @@ def test_every_shipped_recipe_loads_and_is_gated(name, monkeypatch, tmp_path):
     feedback = {"label", "audit", "reward", "ppo"} if name == "dromedary-rlaif" or "revise" in first else set()
     assert kinds == {*first, "generate", "sft", *feedback, "evaluate"}
     assert recipe.audits.mode == "gate"
+
+
+def test_the_70b_recipe_has_the_7b_ones_stages():
+    def without_rates(name):
+        stages = load_recipe(name, ["model=m"]).stages
+        return {name: stage.model_dump(exclude={"trainer": {"lr"}}) for name, stage in stages.items()}
+
+    assert without_rates("constitutional-70b") == without_rates("constitutional")
+
+
+def test_a_shapes_name_may_have_dots_and_survives_a_run(tmp_path):
+    added = 'shapes={"org/Model-v0.2": {layers: 2, width: 8, heads: 2, vocabulary: 9}}'
+    recipe = load_recipe("constitutional", [added])
+    with RunFolder(tmp_path).claim(recipe):
+        saved = load_recipe(str(tmp_path / "recipe.yaml"))
+    assert list(saved.shapes) == ["mistralai/Mistral-7B-Instruct-v0.1", "org/Model-v0.2"]
+    assert saved.shapes == recipe.shapes
 
 
 def test_stages_inherit_what_they_do_not_set():
