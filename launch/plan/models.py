@@ -23,8 +23,8 @@ class Models:
                 self._shapes[name] = read_shape(folder)
         if unknown := [name for name in outside if name not in self._shapes]:
             raise CharterError(
-                f"There is no folder or downloaded copy of {', '.join(map(repr, unknown))}, and a plan downloads "
-                "nothing. State the model's dimensions under 'shapes' in the recipe, or run `charter fetch`."
+                f"No folder or downloaded copy has a config.json for {', '.join(map(repr, unknown))}, and a plan "
+                "downloads nothing. State the model's dimensions under 'shapes' in the recipe, or run `charter fetch`."
             )
 
     def shape(self, name: str) -> ModelShape:
@@ -60,7 +60,7 @@ class Models:
 
 
 def _folder(name: str) -> Path | None:
-    if (path := Path(name).expanduser()).is_dir():
+    if ((path := Path(name).expanduser()) / "config.json").is_file():
         return path
     from huggingface_hub import try_to_load_from_cache  # Slow to import, and local folders have no use for it.
 
