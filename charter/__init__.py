@@ -1,6 +1,6 @@
 """Charter aligns language models to written principles."""
 
 from charter.data_prep.errors import CharterError
-from charter.launch.api import chat, fetch, preview, report, run, status, submit
+from charter.launch.api import chat, fetch, plan, preview, report, run, status, submit, sync
 
-__all__ = ["CharterError", "chat", "fetch", "preview", "report", "run", "status", "submit"]
+__all__ = ["CharterError", "chat", "fetch", "plan", "preview", "report", "run", "status", "submit", "sync"]

@@ -10,6 +10,7 @@ from charter.launch import privacy
 if TYPE_CHECKING:
     from charter.launch.cluster.settings import Cluster
     from charter.launch.conversation import Conversation
+    from charter.launch.plan import Plan
     from charter.launch.recipe import Recipe
     from charter.launch.run_folder import RunFolder
 
@@ -62,6 +63,14 @@ def submit(
     return submission.submit(loaded, place, folder, until, force)
 
 
+def plan(recipe: str | Path, overrides: Sequence[str] = (), *, cluster: str | Path) -> "Plan":
+    """Whether each stage fits a cluster, with its placement, memory and time. No weights are read or downloaded."""
+    privacy.keep_quiet()
+    from charter.launch.plan import plan
+
+    return plan(*_on_cluster(recipe, overrides, cluster))
+
+
 def fetch(recipe: str | Path, overrides: Sequence[str] = ()) -> dict[str, Path]:
     """Download and check all that a recipe reads, so that it runs with no network. Returns its models' folders."""
     privacy.keep_quiet()
@@ -79,6 +88,13 @@ def status(folder: str | Path) -> list[str]:
     from charter.launch.status import status
 
     return list(status(_folder(folder)))
+
+
+def sync(folder: str | Path, *, project: str | None = None, entity: str | None = None) -> list[str]:
+    """Upload what W&B lacks of a run folder, and return a line for each stage."""
+    from charter.launch.tracking import sync
+
+    return sync(_folder(folder), project, entity)
 
 
 def preview(recipe: str | Path, overrides: Sequence[str] = (), *, n: int = 8) -> Iterator[str]:

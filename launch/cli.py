@@ -43,6 +43,22 @@ def run(
 
 
 @app.command()
+def plan(
+    recipe: Recipe,
+    cluster: Cluster,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+) -> None:
+    """Say whether each stage fits a cluster, and how long it may take."""
+    from charter.launch.plan import describe
+
+    planned = charter.plan(recipe, overrides or (), cluster=cluster)
+    print(planned.model_dump_json(indent=2) if as_json else describe(planned))
+    if not planned.fits:
+        raise charter.CharterError("\n".join(planned.problems))
+
+
+@app.command()
 def fetch(recipe: Recipe, overrides: Overrides = None) -> None:
     """Download a recipe's models and data, for nodes with no internet."""
     for name, path in charter.fetch(recipe, overrides or ()).items():
@@ -70,6 +86,16 @@ def submit(
 def status(folder: Folder) -> None:
     """Show a run's job, stages and latest metrics, and why it failed if it did."""
     print(*charter.status(folder), sep="\n")
+
+
+@app.command()
+def sync(
+    folder: Folder,
+    project: Annotated[str | None, typer.Option(help="[default: the run's wandb.project]")] = None,
+    entity: Annotated[str | None, typer.Option(help="[default: the run's wandb.entity]")] = None,
+) -> None:
+    """Upload a run to W&B. It is safe to repeat, and while the job runs."""
+    print(*charter.sync(folder, project=project, entity=entity), sep="\n")
 
 
 @app.command(hidden=True)

@@ -26,6 +26,7 @@ from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.evaluation.wording import overlap
 from charter.training.models.folder import ModelFolder
 from charter.training.models.shape import read_shape
+from charter.training.rollout.vllm.fit import check_installed
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings, TrainingStage
 from charter.training.stages.loop import Journal, Outcome, Workspace
@@ -169,6 +170,9 @@ class Executor:
 
 def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:
     """Refuse an unusable model before the first stage, and not hours later when its own stage starts."""
+    samples = any(isinstance(stage, DataStage | PpoSettings) for stage in recipe.stages.values())
+    if samples and recipe.rollout.engine == "vllm":
+        check_installed()
     for folder in outside.values():
         _ = folder.stop_ids  # Reads its tokenizer and chat template.
     for stage in recipe.stages.values():

@@ -138,7 +138,7 @@ def find_model(name: str) -> Path:
         return path.resolve()
     if not _HUB_ID.fullmatch(name) or path.exists():
         raise CharterError(f"There is no model folder named '{name}'.")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
     def download(*patterns: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*", "consolidated*"]))
@@ -148,6 +148,8 @@ def find_model(name: str) -> Path:
         return path if any(path.glob("*.safetensors")) else download("pytorch_model*.bin")
     except Exception as error:  # The Hub client raises its own errors, its HTTP library's and OSError.
         cause = " ".join(str(error).split())
+        if constants.HF_HUB_OFFLINE:
+            cause = f"the Hub is switched off, and {constants.HF_HUB_CACHE} lacks it. Run `charter fetch` first."
         raise CharterError(f"'{name}' is not a folder or a stage, and did not download from the Hub: {cause}") from None
 
 

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 import yaml
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictBool,
     StringConstraints,
     ValidationError,
     field_validator,
@@ -33,7 +35,14 @@ _OWN_OPTIONS = {
 }
 _FIXED_OPTIONS = ("array", "chdir", "error", "no-requeue", "ntasks", "ntasks-per-node", "open-mode", "output", "wrap")
 
-Line = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+def _one_line(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("It must be one line of printable text.")
+    return text
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
 
 
 class Gpu(Settings):
@@ -58,7 +67,7 @@ class Cluster(Settings):
     memory_gb: PositiveFloat | None = None
     time: str = "04:00:00"
     save_minutes: PositiveFloat | None = None
-    sbatch: dict[str, bool | Line] = {}
+    sbatch: dict[str, StrictBool | Line] = {}
 
     setup: Annotated[list[str], BeforeValidator(as_list)] = []
     container: Line | None = None

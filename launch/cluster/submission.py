@@ -17,6 +17,7 @@ from charter.launch.cluster import queue
 from charter.launch.cluster.script import render
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs
+from charter.launch.plan import plan
 from charter.launch.recipe import Recipe
 from charter.launch.run_folder import RunFolder
 from charter.training.checkpoints import atomically
@@ -25,7 +26,11 @@ CLUSTER_FILE = "job.cluster.yaml"
 
 
 def submit(recipe: Recipe, cluster: Cluster, folder: RunFolder, until: str | None, force: bool) -> str:
-    """Returns the job's id."""
+    """Returns the job's id. Unless it is forced, a run that cannot fit is refused."""
+    _fetch(recipe, folder, until)
+    wanted = recipe.model_copy(update={"stages": {name: recipe.stages[name] for name in recipe.names(until)}})
+    if not force and (problems := plan(wanted, cluster).problems):
+        raise CharterError("\n".join([*problems, "`charter plan` has the figures. To submit anyway, add --force."]))
     with _frozen(recipe, cluster, folder, until):
         return queue.sbatch(folder.path)
 
@@ -37,6 +42,7 @@ def run_in_allocation(recipe: Recipe, cluster: Cluster, folder: RunFolder, until
             "With --cluster, `charter run` needs an allocation from salloc, or a 'ray_address' in the cluster file. "
             "To queue a job, use `charter submit`."
         )
+    _fetch(recipe, folder, until)
     with _frozen(recipe, cluster, folder, until):
         pass
     with subprocess.Popen(["bash", folder.path / queue.SCRIPT], stdin=subprocess.DEVNULL) as script:
@@ -50,11 +56,15 @@ def run_in_allocation(recipe: Recipe, cluster: Cluster, folder: RunFolder, until
         raise CharterError(f"The run stopped with status {script.returncode}. The same command again resumes it.")
 
 
+def _fetch(recipe: Recipe, folder: RunFolder, until: str | None) -> None:
+    """Here, where there is a network, and where a mistake costs no wait in the queue."""
+    Inputs(recipe, folder.path).fetch(recipe.names(until))
+
+
 @contextmanager
 def _frozen(recipe: Recipe, cluster: Cluster, folder: RunFolder, until: str | None) -> Iterator[None]:
-    """Check and download the inputs, and write all that the job will read. The folder is locked within the block."""
+    """Write all that the job will read. The folder is locked within the block."""
     script = render(cluster, folder.path, until)
-    Inputs(recipe, folder.path).fetch(recipe.names(until))
     recipe, originals = _with_own_constitutions(recipe, folder.path)
     with folder.claim(recipe):
         (folder.path / "logs").mkdir(exist_ok=True)

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -12,6 +13,7 @@ from charter.data_prep.records import Record, user
 from charter.training.roles import Role
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings
+from charter.training.stages import ppo as ppo_module
 from charter.training.stages.ppo import ppo
 from charter.training.stages.ppo_guard import snapshots
 from charter.training.trainer import Trainer
@@ -167,8 +169,53 @@ def test_rollouts_that_are_not_from_the_current_policy_stop_the_run(tamper, alar
         run(settings, workspace(settings), Watched(tamper))
 
 
-def test_a_run_that_crashes_resumes_with_the_same_rollouts_and_kl_coefficient(settings_for, workspace):
-    settings = settings_for(steps=5, kl_target=0.01, kl_horizon=16, trainer={"checkpoint_every": 2})
+def test_under_lora_the_reference_is_the_policys_frozen_base(settings_for, workspace, trainers, tmp_path):
+    settings = settings_for(trainer={"lora": True})
+    shared = run(settings, workspace(settings, "shared"))
+    assert trainers.each(lambda trainer: set(trainer._held)) == [{"policy", "critic", "reward"}]
+    settings = settings_for(trainer={"lora": True}, reference=str(shutil.copytree(settings.model, tmp_path / "copy")))
+    assert run(settings, workspace(settings)) == shared and abs(shared[3]["kl"]) > 1e-3
+
+
+def test_with_overlap_the_next_step_is_drawn_before_this_one_trains_and_is_reweighted(
+    settings_for, workspace, monkeypatch
+):
+    seen, step = [], Trainer.step
+
+    def watched_step(self, batches, role, *args):
+        if role == "policy":
+            seen.append((len(pool.seen), [row for rows in batches for row in rows]))
+        return step(self, batches, role, *args)
+
+    monkeypatch.setattr(Trainer, "step", watched_step)
+    monkeypatch.setattr(ppo_module, "whiten", lambda episodes: list(map(np.ones_like, episodes)))
+    settings = settings_for(overlap=True, max_importance=1.1, trainer={"batch_size": 8})
+    steps = run(settings, workspace(settings), pool := Watched())
+    assert [drawn for drawn, _ in seen] == [16, 24, 24]
+    assert [sample.version for _, sample in pool.seen[::8]] == [0, 0, 1]
+    assert steps[1]["logprob_gap"] < 1e-4 and steps[1]["importance"] == pytest.approx(1, abs=1e-4)
+    assert steps[2]["logprob_gap"] > 0.01 and steps[2]["importance_capped"] > 0
+    assert [metrics["first_ratio"] for metrics in steps.values()] == pytest.approx([1] * 3, abs=1e-5)
+    drawn = {(*sample.prompt_ids, *sample.token_ids[:-1]): sample.logprobs for _, sample in pool.seen[8:16]}
+    for row in seen[1][1]:
+        assert row.advantages == pytest.approx(np.minimum(np.exp(row.logprobs - drawn[*row.spans[0].tokens]), 1.1))
+
+
+def test_with_overlap_a_gap_on_the_same_weights_still_stops_the_run(settings_for, workspace):
+    settings = settings_for(overlap=True)
+    with pytest.raises(CharterError, match=r"differ by 0\.500 nats"):
+        run(settings, workspace(settings), Watched(lambda s: replace(s, logprobs=[v - 0.5 for v in s.logprobs])))
+
+
+def test_with_overlap_the_reward_still_rises(brevity, workspace):
+    settings = brevity(steps=8, snapshots=0, overlap=True, guard={"stop": False})
+    steps = run(settings, workspace(settings))
+    assert steps[8]["reward"] > steps[1]["reward"] + 0.25
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_run_that_crashes_resumes_with_the_same_rollouts_and_kl_coefficient(overlap, settings_for, workspace):
+    settings = settings_for(steps=5, kl_target=0.01, kl_horizon=16, overlap=overlap, trainer={"checkpoint_every": 2})
     whole = run(settings, workspace(settings, "whole"))
     crashing = workspace(settings)
     crashing.journal.crash_at = 4

@@ -1,6 +1,7 @@
 """Whether vLLM can run a model, and how much of each GPU its cache gets. Nothing here imports vLLM."""
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from charter.data_prep.errors import CharterError
 from charter.training import hardware
@@ -21,6 +22,11 @@ class Cache:
     """Bytes on each GPU."""
     longest: int
     """Tokens in the longest sequence that both the model and the cache can hold."""
+
+
+def check_installed() -> None:
+    if find_spec("vllm") is None:
+        raise CharterError("rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says.")
 
 
 def check_model(folder: ModelFolder, ranks: int) -> None:

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Sequence
-from importlib.util import find_spec
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from charter.data_prep.generator import Question, Request, Sample
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import ModelFolder
 from charter.training.models.weights import Bucket
-from charter.training.rollout.vllm.fit import check_model
+from charter.training.rollout.vllm.fit import check_installed, check_model
 from charter.training.settings import RolloutSettings
 
 _EXIT_SECONDS = 30
@@ -41,8 +40,7 @@ class VllmGenerator:
 
     def __init__(self, path: Path, settings: RolloutSettings, memory_share: float = 1, shared: bool = False) -> None:
         check_model(ModelFolder(path), settings.tensor_parallel or 1)
-        if find_spec("vllm") is None:
-            raise CharterError("rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says.")
+        check_installed()
         self._path = path
         self._connection, theirs = Pipe()
         with theirs:

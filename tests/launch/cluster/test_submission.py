@@ -1,0 +1,114 @@
+"""What a submission writes and refuses, with SLURM's side left out."""
+
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+import charter
+from charter.launch.cluster import job, queue
+from charter.launch.cluster.meeting import Meeting
+from charter.launch.pipeline import run_recipe
+from charter.launch.recipe import load_recipe
+from charter.training.checkpoints import Paused
+from tests.project import Project
+from tests.tiny import read_rows
+
+REVISE = ["model=model", "data=prompts.txt", "constitution=rules.yaml"]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(queue, "sbatch", lambda _: "7")
+    Path("rules.yaml").write_text("- Be kind.\n")
+    return Project(tmp_path)
+
+
+def test_a_dry_run_prints_a_short_script_and_needs_no_model_and_writes_nothing(project):
+    before = set(project.folder.iterdir())
+    output, _ = project.run("submit", "dromedary", "cluster.account=lab", "--cluster", "h100-8x8", "--dry-run")
+    asked = {"--account=lab", "--nodes=8", "--gpus-per-node=8", "--time=24:00:00", "--signal=B:USR1@1800", "--requeue"}
+    assert asked <= {line.removeprefix("#SBATCH ") for line in output.splitlines()}
+    assert len(output.splitlines()) < 40 and "ray stop" not in output and set(project.folder.iterdir()) == before
+
+
+def test_text_reaches_the_command_as_it_was_typed(tmp_path):
+    odd = "a b; $(touch pwned) `touch pwned` 'c"
+    (run := tmp_path / odd).mkdir()
+    Path("c.yaml").write_text(f'container: |-\n  env "{odd}" $PROBE\npython: |-\n  {odd}\n')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PROBE", "x y")
+        script = charter.submit("revise", REVISE, cluster="c.yaml", out=run, dry_run=True)
+    shown = subprocess.run(
+        ["bash", "-c", "srun() { printf '%s\\n' \"$@\"; }\n" + script], capture_output=True, text=True
+    )
+    *_, env, word, probe, python, _, _, _, _, meeting = shown.stdout.splitlines()
+    assert (env, word, probe, python, Path(meeting).parent) == ("env", odd, "x y", odd, run)
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_the_frozen_recipe_keeps_its_text_and_its_constitution(tmp_path):
+    opening = r"critique_opening='\${model} \\\${x}'"
+    meant = load_recipe("revise", [*REVISE, opening]).stages["revise"]
+    assert charter.submit("revise", [*REVISE, opening], cluster="one-gpu", out="run") == "7"
+    Path("rules.yaml").write_text("- Be rude.\n")
+    frozen = load_recipe("run/recipe.yaml").stages["revise"]
+    assert frozen.critique_opening == meant.critique_opening == r"${model} \${x}"
+    assert Path(frozen.constitution).read_text() == "- Be kind.\n"
+    assert charter.status("run") == ["revise  waiting"]
+
+
+def test_a_run_that_cannot_fit_is_not_queued_unless_it_is_forced():
+    cramped = [*REVISE, "cluster.gpu.memory_gb=0.001"]
+    with pytest.raises(charter.CharterError, match="--force"):
+        charter.submit("revise", cramped, cluster="one-gpu", out="run")
+    assert not Path("run").exists()
+    assert charter.submit("revise", cramped, cluster="one-gpu", out="run", force=True) == "7"
+
+
+def test_plan_gives_json_and_exits_with_the_remedy_when_a_stage_cannot_fit(project):
+    assert '"fits": true' in project.run("plan", "dromedary", "--cluster", "h100-8x8", "--json")[0].splitlines()[1]
+    assert "rollout.engine=vllm" in project.fail("plan", "dromedary", "rollout.engine=native", "--cluster", "h100-8x8")
+
+
+def test_running_on_a_cluster_with_no_allocation_points_to_submit(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    with pytest.raises(charter.CharterError, match="use `charter submit`"):
+        charter.run("revise", REVISE, cluster="one-gpu")
+
+
+def test_a_node_that_cannot_see_the_run_folder_says_so(monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURMD_NODENAME", "n7")
+    with pytest.raises(charter.CharterError, match=r"n7 cannot see .*absent"):
+        job.take_part(Meeting(tmp_path / "absent/.job"), None)
+
+
+def test_every_kind_of_stage_saves_when_it_is_paused_and_each_job_gets_further(in_process, tmp_path):
+    Path("r.yaml").write_text("""
+model: model
+wandb: disabled
+audits: none
+rollout: {dtype: float32, cache_gb: 0.01}
+trainer: {dtype: float32, batch_size: 32}
+stages:
+  generate: {data: prompts.txt, max_new_tokens: 2, keep_cut_off: true, shard_size: 16}
+  label: {data: {source: pairs.jsonl, limit: 4}, mode: contrast, examples: 0, shard_size: 2}
+  sft: {data: chats.jsonl}
+  evaluate: {data: prompts.txt, compare: {SL: sft}, max_new_tokens: 2}
+""")
+    (pause := threading.Event()).set()
+    stops = []
+    for _ in range(20):
+        try:
+            run_recipe(load_recipe("r.yaml"), tmp_path / "run", pause=pause)
+            break
+        except Paused:
+            stops += [line.split()[0:4:3] for line in charter.status("run") if "stopped" in line]
+    assert stops == [[name, f"{step}/2"] for name in ("generate", "label", "sft", "evaluate") for step in (1, 2)]
+    whole = charter.run("r.yaml", out="whole").path
+    assert (whole / "generate/data.jsonl").read_bytes() == Path("run/generate/data.jsonl").read_bytes()
+    assert [row["loss"] for row in read_rows(whole / "sft/metrics.jsonl")] == [
+        row["loss"] for row in read_rows(Path("run/sft/metrics.jsonl"))
+    ]
