@@ -6,12 +6,11 @@ that is a process's peak resident memory. On a GPU it is torch's peak allocation
 
 import argparse
 import json
-import os
 import random
 import resource
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import closing, redirect_stdout
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,27 +19,26 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from benchmarks.processes import Processes
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.sources import read_source
 from charter.data_prep.settings import GenerateSettings
 from charter.data_prep.stages.generate import generate
+from charter.launch.cluster.layout import lay_out
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import find_model
 from charter.launch.plan import plan
-from charter.launch.privacy import LOOPBACK_ONLY, keep_quiet
+from charter.launch.privacy import keep_quiet
 from charter.launch.recipe import Recipe, load_recipe
+from charter.launch.runtime.groups import Runtime
 from charter.training import hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.models.loading import ModelSpec, load_model
-from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RewardSettings, SftSettings
 from charter.training.stages.loop import Workspace
 from charter.training.stages.ppo import ppo
 from charter.training.stages.reward import reward
 from charter.training.stages.sft import sft
 from charter.training.stages.shards import Shards
-from charter.training.trainer import Trainer
 
 CASES = {
     "sft-float32": "sft trainer.dtype=float32",
@@ -64,6 +62,8 @@ _WORDS = ("the", "of", "water", "house", "green", "run", "small", "day", "and", 
 class _Silent:
     """A journal that keeps nothing."""
 
+    pausing = False
+
     def begin(self, done: int, total: int) -> None: ...
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
@@ -81,7 +81,7 @@ def measure(case: str, model: Path) -> Iterator[tuple[str, float, float]]:
         (stage,) = plan(recipe, Cluster(gpus_per_node=hardware.gpus())).stages
         if stage.memory is None or stage.placement is None:
             raise CharterError(stage.problems[0])
-        used = _run(recipe, stage.placement.trainers, scratch)
+        used = _run(recipe, scratch)
         predicted = {"trainer": stage.memory.trainer_gb, "rollout worker": stage.memory.rollout_gb}
         if stage.placement.trainers:
             predicted["disk"] = stage.memory.disk_gb
@@ -89,14 +89,13 @@ def measure(case: str, model: Path) -> Iterator[tuple[str, float, float]]:
         yield from ((what, predicted[what], gb) for what, gb in used.items())
 
 
-def _run(recipe: Recipe, ranks: int, scratch: Path) -> dict[str, float]:
+def _run(recipe: Recipe, scratch: Path) -> dict[str, float]:
     (stage,) = recipe.stages.values()
     records: Sequence[Any] = read_source(stage.data[0], Path(stage.data[0].source), stage.shape).records
     paths = {name: Path(name) for name in stage.models().values()}
-    with ExitStack() as stack:
-        group = [(rank, ranks, (scratch / "group").as_uri()) for rank in range(ranks)]
-        trainers = stack.enter_context(closing(Processes(Trainer, group)))
-        pool = stack.enter_context(closing(Processes(RolloutWorker, [()] * (stage.shape == "prompts"))))
+    with closing(Runtime(scratch, restarts=0)) as runtime:
+        groups: Any = runtime.groups(lay_out(stage, False, recipe.rollout, runtime.cluster, 0))
+        trainers, pool = groups
         workspace = Workspace(scratch / "out", {n: ModelFolder(p) for n, p in paths.items()}, trainers, _Silent())
         match stage:
             case SftSettings():
@@ -108,8 +107,8 @@ def _run(recipe: Recipe, ranks: int, scratch: Path) -> dict[str, float]:
             case GenerateSettings():
                 shards = Shards(stage, workspace.folder, pool, recipe.rollout, workspace.journal)
                 shards.write_data(partial(generate, settings=stage), records, paths)
-        peaks = {"trainer": trainers.each(_peak_gb), "rollout worker": pool.each(_peak_gb)}
-        return {what: max(own) for what, own in peaks.items() if own}
+        named = {"trainer": trainers, "rollout worker": pool}
+        return {what: max(group.each(_peak_gb)) for what, group in named.items() if group}
 
 
 def _peak_gb(_: object) -> float:
@@ -171,7 +170,6 @@ def main() -> None:
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no case named {', '.join(unknown)}")
     keep_quiet()
-    os.environ.update(LOOPBACK_ONLY)
     print("| Case | Of | Predicted GB | Measured GB | Error |\n|---|---|---|---|---|")
     with TemporaryDirectory() as scratch:
         model = find_model(options.model)

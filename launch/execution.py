@@ -17,15 +17,14 @@ from charter.data_prep.stages.self_instruct import self_instruct
 from charter.launch.cluster.layout import lay_out
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs, StageInputs
+from charter.launch.plan import Models
 from charter.launch.recipe import Recipe
 from charter.launch.runtime.groups import Runtime
-from charter.training import hardware
 from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.evaluation.wording import overlap
 from charter.training.models.folder import ModelFolder
-from charter.training.models.shape import read_shape
 from charter.training.rollout.vllm.fit import check_installed
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings, TrainingStage
@@ -59,7 +58,7 @@ class Executor:
         stage = self._recipe.stages[name]
         place = inputs.models[stage.model]
         scores = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
-        size = self._sampled_bytes(stage, inputs) if self._recipe.rollout.engine == "vllm" else 0
+        size = self._sampled_bytes(name, stage) if self._recipe.rollout.engine == "vllm" else 0
         layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
         trainers, pool = self._runtime.groups(layout)
         rollout = self._recipe.rollout.model_copy(update={"tensor_parallel": layout.tensor_parallel})
@@ -93,13 +92,11 @@ class Executor:
 
         return work
 
-    def _sampled_bytes(self, stage: Stage, inputs: StageInputs) -> int:
-        """The size of the models that a rollout worker holds at once."""
-        is_ppo = isinstance(stage, PpoSettings)
-        places = [inputs.models[stage.model]] if is_ppo else inputs.models.values()
+    def _sampled_bytes(self, name: str, stage: Stage) -> int:
+        """Counted as `charter plan` counts them, so that the two place the workers alike."""
         dtype = stage.trainer.dtype if isinstance(stage, PpoSettings) else self._recipe.rollout.dtype
-        parameters = sum(read_shape(path).parameters for path in {p for p in places if isinstance(p, Path)})
-        return parameters * hardware.torch_dtype(dtype).itemsize
+        needed = {own: self._recipe.stages[own] for own in self._recipe.names(name)}
+        return Models(self._recipe.model_copy(update={"stages": needed})).weight_bytes(stage, dtype or "bfloat16")
 
     def _on_pool(self, stage: DataStage, inputs: StageInputs, shards: Shards) -> Outcome:
         principled: dict[str, Any] = {"constitution": inputs.constitution} if inputs.constitution else {}

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from charter.launch.audits import AuditPolicy
+from charter.launch.cluster.settings import Cluster, Gpu, load_cluster
 from charter.launch.recipe import KINDS, WandbSettings, load_recipe
 from charter.training.settings import ApiSettings, GuardSettings, RolloutSettings, TrainerSettings
 
@@ -31,6 +32,14 @@ def test_the_readmes_commands_have_valid_settings(command):
 def test_the_manuals_recipe_is_valid(tmp_path):
     (tmp_path / "r.yaml").write_text(re.search(r"```yaml(.*?)```", (ROOT / "docs/running.md").read_text(), re.S)[1])
     assert load_recipe(str(tmp_path / "r.yaml")).stages["sft"].trainer.lora.rank == 16
+
+
+def test_the_cluster_page_has_every_key_and_a_valid_file(tmp_path):
+    text = (ROOT / "docs/cluster.md").read_text()
+    keys = {*Cluster.model_fields, *(f"gpu.{key}" for key in Gpu.model_fields)} - {"gpu"}
+    assert keys - set(re.findall(r"`([\w.]+)`", text)) == set()
+    (tmp_path / "c.yaml").write_text(re.search(r"```yaml(.*?)```", text, re.S)[1])
+    assert load_cluster(str(tmp_path / "c.yaml")).seconds == 12 * 3600
 
 
 def test_ci_runs_the_readmes_test_command():

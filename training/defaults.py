@@ -18,6 +18,15 @@ def cache_bytes(free_on_gpu: int | None) -> int:
     return 2 * 2**30 if free_on_gpu is None else free_on_gpu // 2
 
 
+def vllm_cache_share(beside_trainers: bool, among_models: bool) -> float:
+    """The part of what the weights leave of a GPU that vLLM's caches take.
+
+    Their size is fixed at the start, so they must spare room for activations and CUDA graphs, for the weights of
+    models that load later, and for trainers, which will grow.
+    """
+    return 0.25 if beside_trainers else 0.5 if among_models else 0.75
+
+
 def complete(settings: TrainerSettings, workers: int, dtype: Dtype, on_gpu: bool) -> TrainerSettings:
     """`settings` for a group of `workers` whose hardware prefers `dtype`, with everything left open filled in."""
     dtype = settings.dtype or dtype

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from charter.training import hardware
+from charter.training import defaults, hardware
 from charter.training.models import weights
 from charter.training.models.folder import ModelFolder
 from charter.training.models.loading import ModelSpec, load_model, without_lora
@@ -107,7 +107,7 @@ class Trainer:
     def start_transfer(self, role: str) -> None:
         hardware.release_memory()  # A sampler that shares the device needs room for the weights.
         changed = weights.plain_weights(self._held[role].network.model, self._zero.gathered, changed_only=True)
-        self._buckets = weights.grouped(changed, weights.BUCKET_BYTES)
+        self._buckets = weights.grouped(changed, defaults.TRANSFER_BUCKET_BYTES)
 
     def gather_bucket(self) -> bool:
         """Gather the transfer's next bucket, if one is left."""

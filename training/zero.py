@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from transformers.integrations.deepspeed import HfDeepSpeedConfig, unset_hf_deepspeed_config
 
 from charter.training import hardware
+from charter.training.defaults import REDUCE_BUCKET_ELEMENTS
 from charter.training.models.networks import FILLER, Network
 from charter.training.resharding import MASTER, MOMENTS, SavedOptimizer
 from charter.training.settings import TrainerSettings
@@ -20,7 +21,6 @@ os.environ.setdefault("DS_ACCELERATOR", hardware.device().type)
 
 import deepspeed
 
-_BUCKET_ELEMENTS = {"cpu": 2**24, "cuda": 2**27}
 _COLLECTIVE_DEADLINE = timedelta(minutes=30)
 
 
@@ -158,7 +158,7 @@ def _shape(parameter: nn.Parameter) -> torch.Size:
 
 def _config(settings: TrainerSettings) -> dict[str, Any]:
     on_gpu = bool(hardware.gpus())
-    bucket = _BUCKET_ELEMENTS[hardware.device().type]
+    bucket = REDUCE_BUCKET_ELEMENTS[hardware.device().type]
     zero: dict[str, Any] = {"stage": settings.zero_stage, "reduce_bucket_size": bucket, "overlap_comm": False}
     if settings.offload != "none":
         zero["offload_optimizer"] = {"device": "cpu", "pin_memory": on_gpu}

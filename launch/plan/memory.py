@@ -86,7 +86,12 @@ def cache_bytes(demand: Demand, shapes: list[ModelShape]) -> float:
     """The cache of keys and values on each of a rollout worker's GPUs, when it is full."""
     trainers = 0 if demand.layout.separate else _resident(demand).device
     free = demand.cluster.gpu.memory_gb * GB - GPU_RESERVE - trainers - _weights(demand, shapes).device
-    given = (demand.rollout.cache_gb or 0) * GB or defaults.cache_bytes(int(free) if demand.on_gpu else None)
+    default: float = defaults.cache_bytes(int(free) if demand.on_gpu else None)
+    if demand.rollout.engine == "vllm" and demand.on_gpu:  # It is sized before Adam's two moments exist.
+        on_device = (role for role in demand.roles if role.trains and role.settings.offload == "none")
+        moments = bool(trainers) * sum(8 * role.trained / (role.ranks if role.stage else 1) for role in on_device)
+        default = defaults.vllm_cache_share(bool(trainers), len(shapes) > 1) * (free + moments)
+    given = (demand.rollout.cache_gb or 0) * GB or default
     # The native engine holds a sequence twice: in the prefix cache, and in the row that is being decoded.
     copies = 2 if demand.rollout.engine == "native" else 1
     sequence = copies * sum(demand.longest(shape) * token_bytes(demand, shape) for shape in shapes)

@@ -84,9 +84,10 @@ class Runtime:
     def _ranks(self, posts: list[Post]) -> list[Callable[[], Trainer]]:
         first = posts[0].node
         if self._given:
-            pinned = ray.remote(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(first.id, soft=False))
+            there = NodeAffinitySchedulingStrategy(first.id, soft=False)
+            task = ray.remote(free_port).options(num_cpus=0, scheduling_strategy=there)
             try:
-                port = ray.get(pinned(free_port).remote(), timeout=self._given.start_minutes * 60)
+                port = ray.get(task.remote(), timeout=self._given.start_minutes * 60)
             except RayError:
                 raise CharterError(f"{first.name} no longer answers. Submit the run again to resume.") from None
             rendezvous = f"tcp://{first.address}:{port}"

@@ -92,7 +92,7 @@ def undisturbed(tmp_path_factory, rendezvous):
     with pytest.MonkeyPatch.context() as patch, chdir(project.folder):
         patch.setattr(execution, "Runtime", lambda *_: Here(InProcess(Trainer(0, 1, rendezvous))))
         made = products(charter.run("r.yaml", out="run").path)
-    assert len({row["id"] for row in made["label"]}) == len(made["label"]) > 24
+    assert len({row["id"] for row in made["label"]}) == len(made["label"]) > 16
     assert len({line["kl_coef"] for line in made["ppo metrics"]}) == 6
     return made
 
@@ -138,7 +138,7 @@ def test_dead_workers_are_replaced_and_the_run_ends_as_an_undisturbed_one(undist
         3,
     )
     # Only the trainer's death costs finished work.
-    assert [line for line in errors.splitlines() if "resuming" in line] == ["reward: resuming at 2/8"]
+    assert [line for line in errors.splitlines() if "resuming" in line] == ["reward: resuming at 2/6"]
     assert products(tmp_path / "run") == undisturbed
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from charter.training.models import networks
+from charter.training import defaults
 from charter.training.models.folder import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
 from charter.training.models.networks import Network, Reading
@@ -17,7 +17,7 @@ from tests.tiny import make_model, stock
 @pytest.mark.parametrize("loss", OBJECTIVES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_tree_packed_losses_and_gradients_equal_the_padded_ones(family, loss, tmp_path, monkeypatch):
-    monkeypatch.setattr(networks, "_LOGITS_PER_CHUNK", 360 * 50)  # Several chunks.
+    monkeypatch.setattr(defaults, "LOGITS_PER_CHUNK", 360 * 50)  # Several chunks.
     make_model(tmp_path, family, reward=HEADS[loss] == "score")
     rows = make_rows(loss)
     plain = stock(tmp_path, reward=HEADS[loss] == "score")

@@ -14,6 +14,7 @@ from charter.data_prep.records import user
 from charter.data_prep.settings import Sampling
 from charter.launch.cluster.layout import Layout, Seat
 from charter.launch.runtime.groups import Runtime
+from charter.training import defaults
 from charter.training.models.loading import ModelSpec
 from charter.training.roles import Learner, Role
 from charter.training.rollout.worker import POLICY, RolloutWorker
@@ -91,9 +92,7 @@ def test_offload_and_gradient_checkpointing_change_nothing(ranks, zero_stage, of
 
 def test_ranks_that_project_different_numbers_of_vocabulary_chunks_agree(ranks, tmp_path):
     def chunk_by(_, logits):
-        from charter.training.models import networks
-
-        before, networks._LOGITS_PER_CHUNK = networks._LOGITS_PER_CHUNK, logits
+        before, defaults.LOGITS_PER_CHUNK = defaults.LOGITS_PER_CHUNK, logits
         return before
 
     before, _ = ranks.each(chunk_by, 360 * 16)
@@ -246,11 +245,9 @@ def test_at_stage_3_a_frozen_model_is_sharded_and_equals_the_stock_model(ranks, 
 def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_files(ranks, tmp_path):
     def watch(trainer, folder):
         """The most memory that new tensors take at once, while a model is loaded, sent and exported."""
-        from charter.training.models import weights
-
         activities = [torch.profiler.ProfilerActivity.CPU]
         with (
-            mock.patch.multiple(weights, BUCKET_BYTES=2**18, _FILE_BYTES=2**19),
+            mock.patch.multiple(defaults, TRANSFER_BUCKET_BYTES=2**18, EXPORT_FILE_BYTES=2**19),
             torch.profiler.profile(activities=activities, profile_memory=True) as profile,
         ):
             trainer.load("model", ModelSpec(folder / "start", "vocabulary", "float32"), settings, False)

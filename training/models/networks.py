@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from charter.training import defaults
 from charter.training.models.projection import project
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
 FILLER = [Span.answer([0], [0])]
 """Run, and ignored, by a rank that has no work when the others do."""
-_LOGITS_PER_CHUNK = 2**25
 
 
 class Reading(NamedTuple):
@@ -37,7 +37,7 @@ class VocabularyHead(nn.Module):
 
     def forward(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:
         """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, entropy [reads]."""
-        rows = max(1, _LOGITS_PER_CHUNK // self.weight.shape[0])
+        rows = max(1, defaults.LOGITS_PER_CHUNK // self.weight.shape[0])
         chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
         # Backward recomputes each chunk's logits, except the last one's, which it needs first.
         outputs = [checkpoint(self._chunk, *chunk, temperature, entropy, use_reentrant=False) for chunk in chunks[:-1]]

@@ -15,13 +15,11 @@ from transformers import GenerationConfig, PreTrainedModel
 from transformers.core_model_loading import revert_weight_conversion
 
 from charter.data_prep.records import assistant, user
+from charter.training import defaults
 from charter.training.models.folder import ModelFolder
 
 Bucket = dict[str, np.ndarray]
 """Weights as raw bytes, which Ray passes through shared memory with no pickling."""
-
-BUCKET_BYTES = 2**27
-_FILE_BYTES = 5 * 10**9
 
 
 class Gather(Protocol):
@@ -99,7 +97,7 @@ def _write_weights(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]]
     """A file at a time, where `save_pretrained` would need the whole model in memory."""
     files: dict[Path, list[str]] = {}
     size = 0
-    for group in grouped(((name, weight.cpu()) for name, weight in weights), _FILE_BYTES):
+    for group in grouped(((name, weight.cpu()) for name, weight in weights), defaults.EXPORT_FILE_BYTES):
         size += sum(weight.nbytes for weight in group.values())
         stored, path = revert_weight_conversion(model, group), folder / f"part-{len(files)}"
         save_file(stored, path, metadata={"format": "pt"})

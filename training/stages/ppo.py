@@ -89,7 +89,7 @@ def _estimate_advantages(
     scores = [settings.cut_off_score if score is None else score for score in given]
     spans = [Span.answer(sample.prompt_ids, sample.token_ids) for sample in samples]
     logprobs = [np.array(sample.logprobs) for sample in samples]
-    weights, staleness = [np.ones_like(own) for own in logprobs], {}
+    weights, staleness = [np.ones_like(own) for own in logprobs], Metrics()
     if settings.overlap:
         sampled, logprobs = logprobs, models.policy.read(spans, settings.temperature)
         weights, staleness = importance_weights(logprobs, sampled, settings.max_importance)

@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from charter.data_prep.errors import CharterError
-from charter.training import hardware
+from charter.training import defaults, hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import RolloutSettings
 
-# The cache's part of the memory that the weights leave. Its size is fixed at the start, so it must spare room for
-# activations and CUDA graphs, for the weights of models that load later, and for trainers, which will grow.
-_ALONE, _AMONG_MODELS, _BESIDE_TRAINERS = 0.75, 0.5, 0.25
 _SPARE_TOKENS = 512
 """vLLM rounds the cache down and a sequence up to whole blocks, and reserves one. A block has 16 to 128 tokens."""
 
@@ -51,7 +48,7 @@ def size_cache(shape: ModelShape, settings: RolloutSettings, free: int, memory_s
     if settings.cache_gb:
         budget, remedy = settings.cache_gb * 2**30, "Raise rollout.cache_gb."
     else:
-        part = _BESIDE_TRAINERS if shared else _AMONG_MODELS if memory_share < 1 else _ALONE
+        part = defaults.vllm_cache_share(shared, memory_share < 1)
         budget, remedy = part * (free - shape.parameters * itemsize / ranks), "Raise rollout.tensor_parallel."
     tokens = min(int(memory_share * budget / token_bytes), settings.max_batch * (shape.context + _SPARE_TOKENS))
     if tokens <= _SPARE_TOKENS:
