@@ -10,6 +10,10 @@ class CharterError(Exception):
     """A problem that the user can fix. Its message names the cause."""
 
 
+class EngineDied(CharterError):
+    """A process that a worker depends on has ended, so the worker is as good as dead."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or lists them all if none is near."""
     names = sorted(known)

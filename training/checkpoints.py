@@ -6,7 +6,10 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
+
+_PROBE_BYTES = 2**20
 
 
 class Paused(Exception):
@@ -23,8 +26,15 @@ def atomically(path: Path) -> Iterator[Path]:
         yield scratch
         for written in [scratch, *scratch.rglob("*")]:
             _flush(written)
-    except BaseException:  # It may be what filled the disk.
-        _remove(scratch)
+    except BaseException as error:
+        try:
+            if isinstance(error, Exception):  # torch and safetensors do not say that a write failed for lack of room.
+                with TemporaryFile(dir=path.parent) as probe:
+                    probe.write(bytes(_PROBE_BYTES))
+        except OSError as cause:
+            raise OSError(cause.errno, cause.strerror, str(path)) from error
+        finally:
+            _remove(scratch)
         raise
     if path.is_dir():  # Deleted in place, it could be left half there, under a name that says it is whole.
         _remove(old := path.with_name(f".{path.name}.old"))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import sys
 import time
 import traceback
@@ -18,7 +17,7 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from charter.data_prep.errors import CharterError
+from charter.data_prep.errors import CharterError, EngineDied
 from charter.launch.runtime.nodes import Node
 from charter.training.workers import WorkerLost
 
@@ -27,7 +26,6 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 _DEATH_NOTICE_SECONDS = 2
-_FULL_DISK_BYTES = 2**20
 
 log = logging.getLogger(__name__)
 
@@ -168,6 +166,8 @@ class Actors(Generic[W]):
         try:
             return ray.get(call)
         except RayTaskError as error:
+            if isinstance(error.cause, EngineDied):
+                self._lose([rank], f"lost its engine: {error.cause}".rstrip("."))
             if isinstance(error.cause, CharterError):
                 raise error.cause from None
             if isinstance(error.cause, RayError):  # Its lender died, which that one's group will find.
@@ -206,10 +206,8 @@ class Actors(Generic[W]):
         raise WorkerLost(message, self) from None
 
     def _fail(self, rank: int, what: str) -> NoReturn:
-        full = shutil.disk_usage(self._supervision.logs).free < _FULL_DISK_BYTES
         raise CharterError(
-            f"{'The disk is full. ' * full}{self._describe(rank, what)}\n"
-            f"Its log is {self._log(rank)}. Run the same command again to resume."
+            f"{self._describe(rank, what)}\nIts log is {self._log(rank)}. Run the same command again to resume."
         ) from None
 
     def _describe(self, rank: int, what: str) -> str:

@@ -81,7 +81,7 @@ def this_node(gpus: list[str] | None = None, run: Path | None = None) -> Node:
         address=address,
         interface=next(interfaces, "lo"),
         cores=min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE", cores))),
-        gpus=tuple(map(str, ray.get_gpu_ids() if gpus is None else gpus)),
+        gpus=tuple(sorted(map(str, ray.get_gpu_ids())) if gpus is None else gpus),
     )
 
 

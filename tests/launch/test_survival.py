@@ -4,18 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
-from contextlib import chdir
 
 import psutil
 import pytest
 from transformers import GenerationConfig
 
 import charter
-from charter.launch import execution
 from charter.launch.run_folder import RunFolder
-from charter.training.trainer import Trainer
-from charter.training.workers import InProcess
-from tests.here import Here
 from tests.project import Project
 from tests.tiny import read_rows
 
@@ -87,11 +82,10 @@ def products(run):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory, rendezvous):
+def undisturbed(tmp_path_factory):
     project = make_project(tmp_path_factory.mktemp("undisturbed"))
-    with pytest.MonkeyPatch.context() as patch, chdir(project.folder):
-        patch.setattr(execution, "Runtime", lambda *_: Here(InProcess(Trainer(0, 1, rendezvous))))
-        made = products(charter.run("r.yaml", out="run").path)
+    project.run("run", "r.yaml", "--out", "run")
+    made = products(project.folder / "run")
     assert len({row["id"] for row in made["label"]}) == len(made["label"]) > 16
     assert len({line["kl_coef"] for line in made["ppo metrics"]}) == 6
     return made
@@ -172,7 +166,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-def test_a_full_disk_loses_nothing_that_was_committed(undisturbed, small_disk, tmp_path, in_process, monkeypatch):
+def test_a_full_disk_loses_nothing_that_was_committed(small_disk, tmp_path, in_process, monkeypatch):
     """The disk grows a little after each failure, so that the run fails at one kind of write after another."""
     monkeypatch.chdir(make_project(tmp_path).folder)
     folder, kilobytes, failed_in = RunFolder(small_disk / "run"), 4, set()
@@ -193,4 +187,4 @@ def test_a_full_disk_loses_nothing_that_was_committed(undisturbed, small_disk, t
         kilobytes = int(kilobytes * 1.25) + 8
         subprocess.run(["mount", "-o", f"remount,size={kilobytes}k", small_disk], check=True)
     assert failed_in >= {0, 1, 2, 3}
-    assert products(folder.path) == undisturbed
+    assert products(folder.path) == products(charter.run("r.yaml", out="whole").path)

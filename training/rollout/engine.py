@@ -36,6 +36,10 @@ class Engine:
         self.model.to("cpu")
         hardware.release_memory()
 
+    def forget(self) -> None:
+        if self._cache:
+            self._cache.clear()
+
     def load_weights(self, bucket: Bucket) -> None:
         self._cache = None
         load_bucket(self.model, bucket)

@@ -16,3 +16,5 @@ class NativeGenerator(ChatGenerator):
         fixed = (settings.cache_gb or 0) * 2**30
         engine = Engine(model, settings.max_batch, lambda: int(memory_share * (fixed or hardware.cache_bytes())))
         super().__init__(ModelFolder(path), engine)
+        self.forget = engine.forget
+        """Empties the prefix cache."""

@@ -53,6 +53,9 @@ class PrefixCache:
         if wave:
             yield self._compute(wave, computed, done)
 
+    def clear(self) -> None:
+        self._tree = PrefixTree()
+
     def stem(self, sequence: Sequence[int]) -> int:
         """How many of the sequence's first tokens are also the cache's first nodes."""
         return shared_length(self._tree.match(sequence), range(len(sequence)))
@@ -73,7 +76,7 @@ class PrefixCache:
         like = self._model.get_input_embeddings().weight
         self.states = like.new_empty(layers, 2, heads, capacity, size)
         self.hidden = like.new_empty(capacity, self._model.config.hidden_size)
-        self._tree = PrefixTree()
+        self.clear()
 
     def _compute(self, wave: list[Branch], start: int, first_index: int) -> list[tuple[int, list[int]]]:
         new = slice(start, len(self._tree))

@@ -45,6 +45,10 @@ class RolloutWorker:
         hardware.release_memory()
 
     def run(self, job: Callable[[Generators], T]) -> T:
+        """Rounding depends on what is cached, so a job starts afresh: then no worker or restart changes its result."""
+        for generator in self._local.values():
+            if forget := getattr(generator, "forget", None):  # vLLM's rounding varies with its batches anyway.
+                forget()
         return job({**self._local, **self._served})
 
     def roll_out(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:

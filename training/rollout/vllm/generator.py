@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
-from charter.data_prep.errors import CharterError
+from charter.data_prep.errors import CharterError, EngineDied
 from charter.data_prep.generator import Question, Request, Sample
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import ModelFolder
@@ -80,7 +80,7 @@ class VllmGenerator:
             self._connection.send((method, arguments))
             reply = self._connection.recv()
         except (EOFError, OSError):
-            raise CharterError(f"vLLM died with {self._path}: it was killed, crashed or ran out of memory.") from None
+            raise EngineDied(f"vLLM died with {self._path}: it was killed, crashed or ran out of memory.") from None
         if isinstance(reply, CharterError):
             raise reply
         return reply
