@@ -22,6 +22,7 @@ from charter.launch.recipe import Recipe, as_written
 from charter.training.checkpoints import atomically
 
 FORMAT = 1
+_SCRIPT_LOCK, _SCRIPT_VARIABLE = ".script.lock", "CHARTER_RUN_FOLDER"
 _LOCK_SECONDS = 1  # `charter status` holds the lock for an instant.
 _RECORDED_PACKAGES = {"charter-align", "datasets", "deepspeed", "peft", "ray", "torch", "transformers", "wandb"}
 # These change how a stage is carried out, and not what it makes.
@@ -90,14 +91,20 @@ class RunFolder:
         done = {path for path in self.path.glob("*/summary.json") if self.is_done(path.parent.name)}
         return done.union(*map(self.path.glob, kinds))
 
-    def is_in_use(self) -> bool:
+    def is_in_use(self, lock: str = ".lock") -> bool:
         """Asked without writing, so that it works on a colleague's folder too."""
         try:
-            with (self.path / ".lock").open() as file:
+            with (self.path / lock).open() as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+    @contextmanager
+    def kept_for_a_script(self) -> Iterator[dict[str, str]]:
+        """Within the block, only a process with the variables that this yields may claim the folder."""
+        with FileLock(self.path / _SCRIPT_LOCK).acquire(timeout=_LOCK_SECONDS):
+            yield {_SCRIPT_VARIABLE: str(self.path)}
 
     @contextmanager
     def claim(self, recipe: Recipe) -> Iterator[None]:
@@ -113,6 +120,8 @@ class RunFolder:
         except Timeout:
             raise CharterError(f"Another run is using {self.path}.") from None
         with lock:
+            if os.environ.get(_SCRIPT_VARIABLE) != str(self.path) and self.is_in_use(_SCRIPT_LOCK):
+                raise CharterError(f"Another run is using {self.path}.")
             if (job := latest_job(self.path, unless=os.environ.get("SLURM_JOB_ID"))) and job.is_active:
                 raise CharterError(f"Job {job.id} ({job.state}) has {self.path}. Wait for it, or scancel {job.id}.")
             versions = {d.name: d.version for d in distributions() if d.name in _RECORDED_PACKAGES}

@@ -15,8 +15,14 @@ from charter.launch.report.run import StageRecord, read_run
 from charter.launch.run_folder import RunFolder
 
 _START = re.compile(r"^Job \d+ starts on ", re.MULTILINE)
-# Charter's own errors, then Python's, the shell's and SLURM's. Whatever follows the first is mostly its echo.
-_ERROR = re.compile(r"^(?:Error: |\w+Error: |.*\b(?:error: |No module named|command not found)).*", re.MULTILINE)
+# The most telling kind first. SLURM calls many a harmless thing an error, and echoes every real one.
+_KINDS = (
+    "Error: ",
+    r"\w+Error: |.*(?:No module named|command not found|execve\(\))",
+    ".*(?:oom.kill|DUE TO |CANCELLED AT)",
+    r".*\berror: ",
+)
+_ERRORS = [re.compile(f"^(?:{kind}).*", re.MULTILINE) for kind in _KINDS]
 
 
 def status(folder: RunFolder) -> Iterator[str]:
@@ -59,7 +65,8 @@ def _failure(recorded: str | None, job: Job | None, run: Path) -> Iterator[str]:
     path = job_log(run, job.id) if job else None
     if path and path.exists() and path.stat().st_mtime >= _modified(run / "progress.json"):
         attempt = _START.split(path.read_text(errors="replace"))[-1]
-        if (found := _ERROR.search(attempt)) and not (recorded and recorded.splitlines()[0] in found[0]):
+        found = next(filter(None, (pattern.search(attempt) for pattern in _ERRORS)), None)
+        if found and not (recorded and recorded.splitlines()[0] in found[0]):
             recorded = found[0].removeprefix("Error: ")
     if recorded:
         yield f"Error: {recorded}"

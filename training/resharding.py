@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 MASTER = "master"
@@ -22,7 +23,7 @@ Piece = tuple[str, State, slice]
 
 
 class SavedOptimizer:
-    """The files are memory-mapped, so only the parameter being read takes memory."""
+    """The files are memory-mapped, so a rank reads only its own share."""
 
     def __init__(self, folder: Path, names: Sequence[str]) -> None:
         """`names` are the trained parameters, in the optimiser's order."""
@@ -35,9 +36,13 @@ class SavedOptimizer:
             for key in (MASTER, *MOMENTS):
                 self._pieces[f"{name}/{key}"].append(state[key].detach().flatten()[part])
 
-    def read(self, name: str, key: str, size: int) -> Tensor:
-        """[size] of a parameter's MASTER or one of its MOMENTS."""
-        return torch.cat(self._pieces[f"{name}/{key}"])[:size]
+    def read(self, name: str, key: str, start: int, size: int) -> Tensor:
+        """[size] from a parameter's flattened MASTER or one of its MOMENTS. Past its end there are zeros."""
+        parts, offset = [], 0
+        for piece in self._pieces[f"{name}/{key}"]:
+            parts.append(piece[max(0, start - offset) : max(0, start + size - offset)])
+            offset += len(piece)
+        return functional.pad(joined := torch.cat(parts), (0, size - len(joined)))
 
 
 def _load(path: Path) -> dict[str, Any]:

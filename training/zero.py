@@ -132,12 +132,12 @@ class ZeroEngine:
             return (master if key == MASTER else self._adam.state[master][key]).view(-1)
 
         for name, parameter in self._trained.items():
-            value = saved.read(name, key, _shape(parameter).numel())
+            size = _shape(parameter).numel()
             if self._stage == 0:
-                held(next(unsharded)).copy_(value)
+                held(next(unsharded)).copy_(saved.read(name, key, 0, size))
             elif self._stage == 3:
-                ranks = self.forward.world_size
-                shard = nn.functional.pad(value, (0, -len(value) % ranks)).view(ranks, -1)[self.forward.global_rank]
+                each = -(-size // self.forward.world_size)
+                shard = saved.read(name, key, self.forward.global_rank * each, each)
                 if key == MASTER:
                     deepspeed.utils.safe_set_local_fp32_param(parameter, shard)
                 else:
@@ -145,7 +145,9 @@ class ZeroEngine:
             elif part := getattr(parameter, "_hp_mapping", None):
                 source, target = part.lp_fragment_address, part.hp_fragment_address
                 (master,) = self._adam.param_groups[part.param_group_index]["params"]
-                held(master).narrow(0, target.start, target.numel).copy_(value.narrow(0, source.start, source.numel))
+                held(master).narrow(0, target.start, target.numel).copy_(
+                    saved.read(name, key, source.start, source.numel)
+                )
 
 
 def gathered(parameters: list[nn.Parameter], changing: bool = False) -> AbstractContextManager[object]:

@@ -23,7 +23,7 @@ from charter.launch.runtime import private
 from charter.launch.runtime.nodes import LOOPBACK, address_towards, node_name
 from charter.training.checkpoints import Paused
 
-_LEAVE_SECONDS = 20
+_LEAVE_SECONDS, _WATCH_SECONDS = 20, 1
 # The share of `save_minutes` that a stage has to reach a point where it can save. The rest is for stopping.
 _PATIENCE = 0.75
 _CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "VLLM_CACHE_ROOT", "MPLCONFIGDIR")
@@ -59,7 +59,7 @@ def _follow(meeting: Meeting, cluster: Cluster, folder: RunFolder, rank: int) ->
             raise CharterError(f"{node_name()} heard nothing from the job's first node.")
         if not meeting.notes("end"):
             with private.joined(folder.path / "logs", address, _gpus(), **meeting.read("head")) as ray:
-                wait_until(lambda: meeting.notes("end") or ray.poll() is not None, math.inf)
+                wait_until(lambda: meeting.notes("end") or ray.poll() is not None, math.inf, _WATCH_SECONDS)
                 if not meeting.notes("end"):
                     raise CharterError(f"Ray ended on {node_name()}. Its logs are in {folder.path / 'logs'}.")
     finally:
@@ -86,7 +86,7 @@ def _lead(meeting: Meeting, cluster: Cluster, folder: RunFolder, until: str | No
 
 def _watch(meeting: Meeting, cluster: Cluster, pause: threading.Event) -> None:
     """Ask the stage to save when the script says so, and stop it where it is if that takes too long."""
-    wait_until(lambda: any(map(meeting.notes, ("time-limit", "save", "stop"))), math.inf)
+    wait_until(lambda: any(map(meeting.notes, ("time-limit", "save", "stop"))), math.inf, _WATCH_SECONDS)
     pause.set()
     wait_until(lambda: meeting.notes("stop"), _PATIENCE * cluster.save_seconds)
     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
@@ -107,6 +107,8 @@ def _allocation(meeting: Meeting, cluster: Cluster, folder: RunFolder) -> Iterat
             )
         address = address_towards(others[0]["address"], cluster.interface) if others else LOOPBACK
         gpus = min([_gpus(), *(other["gpus"] for other in others)])
+        if cluster.gpus and not gpus:
+            raise CharterError("The cluster file has GPUs, and SLURM_GPUS_ON_NODE says that a node was granted none.")
         with private.head(folder.path / "logs", address, _gpus(), in_job=True) as head_address:
             meeting.write("head", head_address=head_address, token=private.TOKEN)
             try:

@@ -8,8 +8,6 @@ from typing import Any
 
 from charter.training.checkpoints import atomically
 
-POLL_SECONDS = 0.2
-
 
 class Meeting:
     def __init__(self, path: Path) -> None:
@@ -17,7 +15,10 @@ class Meeting:
 
     def notes(self, prefix: str) -> list[str]:
         """By listing the folder: NFS may go on saying for a minute that a file which was asked for is missing."""
-        return sorted(path.name for path in self.path.glob(f"{prefix}*"))
+        try:
+            return sorted(path.name for path in self.path.glob(f"{prefix}*"))
+        except OSError:  # A network file system's passing fault. The caller asks again.
+            return []
 
     def write(self, name: str, /, **content: Any) -> None:
         with atomically(self.path / name) as scratch:
@@ -27,9 +28,9 @@ class Meeting:
         return json.loads((self.path / name).read_text())
 
 
-def wait_until(condition: Callable[[], object], seconds: float) -> bool:
+def wait_until(condition: Callable[[], object], seconds: float, every: float = 0.2) -> bool:
     """Whether `condition` came true in time."""
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
+        time.sleep(every)
     return bool(met)

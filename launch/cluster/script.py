@@ -31,7 +31,7 @@ def render(cluster: Cluster, run: Path, until: str | None = None) -> str:
         "partition": cluster.partition,
         "nodes": cluster.nodes,
         "ntasks-per-node": 1,
-        "gpus-per-node": gpus if cluster.gpus and "gres" not in cluster.sbatch else None,
+        "gpus-per-node": gpus if cluster.gpus and "gpu" not in str(cluster.sbatch.get("gres")) else None,
         "cpus-per-task": cluster.cpus_per_node,
         "mem": cluster.memory_gb and f"{math.ceil(cluster.memory_gb * 1024)}M",
         "time": cluster.time,

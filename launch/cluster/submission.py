@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import yaml
@@ -43,9 +43,11 @@ def run_in_allocation(recipe: Recipe, cluster: Cluster, folder: RunFolder, until
             "To queue a job, use `charter submit`."
         )
     _fetch(recipe, folder, until)
-    with _frozen(recipe, cluster, folder, until):
-        pass
-    with subprocess.Popen(["bash", folder.path / queue.SCRIPT], stdin=subprocess.DEVNULL) as script:
+    with ExitStack() as held:
+        with _frozen(recipe, cluster, folder, until):
+            environment = os.environ | held.enter_context(folder.kept_for_a_script())
+        command = ["bash", str(folder.path / queue.SCRIPT)]
+        script = held.enter_context(subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
         try:
             script.wait()
         except BaseException:
@@ -74,6 +76,7 @@ def _frozen(recipe: Recipe, cluster: Cluster, folder: RunFolder, until: str | No
         settings = yaml.safe_dump(cluster.model_dump(mode="json", exclude_unset=True), allow_unicode=True)
         for name, text in {CLUSTER_FILE: settings, queue.SCRIPT: script}.items():
             with atomically(folder.path / name) as scratch:
+                scratch.touch(mode=0o600)  # Set-up lines may export keys.
                 scratch.write_text(text, encoding="utf-8")
         yield
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -125,9 +126,13 @@ class Actors(Generic[W]):
             yield given.pop(rank)[0], result
 
     def lend(self, method: Callable[[W], object], borrowers: "Actors") -> list[Any]:
-        """A borrower reads from a worker on its own node, through shared memory, if there is one."""
+        """A borrower reads from a worker on its own node, through shared memory, if there is one.
+
+        Other nodes read from one lender each, so that no node sends more than it must.
+        """
         lenders = {post.node: rank for rank, post in enumerate(self.posts)}
-        ranks = [lenders.get(post.node, 0) for post in borrowers.posts]
+        far = dict(zip(dict.fromkeys(post.node for post in borrowers.posts), cycle(lenders.values())))
+        ranks = [(far | lenders)[post.node] for post in borrowers.posts]
         calls = {rank: self._actors[rank].call.remote(method) for rank in set(ranks)}
         return [calls[rank] for rank in ranks]
 
@@ -170,8 +175,8 @@ class Actors(Generic[W]):
                 self._lose([rank], f"lost its engine: {error.cause}".rstrip("."))
             if isinstance(error.cause, CharterError):
                 raise error.cause from None
-            if isinstance(error.cause, RayError):  # Its lender died, which that one's group will find.
-                raise WorkerLost(self._describe(rank, "lost what it was lent"), None) from None
+            if isinstance(error.cause, RayError):  # Most likely its lender died, which that group will find.
+                self._lose([rank], f"could not read what it was lent: {type(error.cause).__name__}", replace=False)
             if self._collective:
                 self._check_peers()
             self._fail(rank, f"failed: {type(error.cause).__name__}: {error.cause}")
@@ -195,15 +200,16 @@ class Actors(Generic[W]):
             self._fail(rank, f"could not start: {lines[-1]}")
         self._lose([rank], "died: it was killed, crashed or ran out of memory")
 
-    def _lose(self, ranks: list[int], what: str) -> NoReturn:
+    def _lose(self, ranks: list[int], what: str, replace: bool = True) -> NoReturn:
         supervision = self._supervision
         supervision.deaths += 1
         if supervision.deaths > supervision.restarts:
             self._fail(ranks[0], f"{what}, and restarts={supervision.restarts} allows no more")
         message = self._describe(ranks[0], what)
         log.warning("%s Restart %d of %d.", message, supervision.deaths, supervision.restarts)
-        self._spawn(range(self.size) if self._collective else ranks)
-        raise WorkerLost(message, self) from None
+        if replace:
+            self._spawn(range(self.size) if self._collective else ranks)
+        raise WorkerLost(message, self if replace else None) from None
 
     def _fail(self, rank: int, what: str) -> NoReturn:
         raise CharterError(

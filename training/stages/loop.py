@@ -44,6 +44,7 @@ class Workspace:
 
     def export(self, learner: Learner, name: str = "model") -> None:
         with atomically(self.folder / name) as scratch:
+            scratch.mkdir()  # Here: if a trainer's node made it, NFS could go on telling this one that it is missing.
             learner.export(scratch)
 
 

@@ -148,7 +148,7 @@ def test_inside_salloc_a_run_takes_its_size_from_the_allocation(slurm, tmp_path)
 @pytest.mark.parametrize(
     ("cluster", "cause"),
     [
-        ({"setup": ["true", "source absent.sh"]}, "Error: this set-up line failed: source absent.sh"),
+        ({"setup": ["true", "source absent.sh && true"]}, "Error: the set-up failed by line"),
         ({"interface": "ib9"}, "Error: n2 has no interface 'ib9'. It has lo, wire."),
         (
             {"container": "bash stall.sh", "start_minutes": 0.02},

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 import charter
+from charter.launch import status
 from charter.launch.cluster import job, queue
 from charter.launch.cluster.meeting import Meeting
 from charter.launch.pipeline import run_recipe
 from charter.launch.recipe import load_recipe
+from charter.launch.run_folder import RunFolder
 from charter.training.checkpoints import Paused
 from tests.project import Project
 from tests.tiny import read_rows
@@ -31,7 +33,7 @@ def test_a_dry_run_prints_a_short_script_and_needs_no_model_and_writes_nothing(p
     output, _ = project.run("submit", "dromedary", "cluster.account=lab", "--cluster", "h100-8x8", "--dry-run")
     asked = {"--account=lab", "--nodes=8", "--gpus-per-node=8", "--time=24:00:00", "--signal=B:USR1@1800", "--requeue"}
     assert asked <= {line.removeprefix("#SBATCH ") for line in output.splitlines()}
-    assert len(output.splitlines()) < 40 and "ray stop" not in output and set(project.folder.iterdir()) == before
+    assert len(output.splitlines()) < 45 and "ray stop" not in output and set(project.folder.iterdir()) == before
 
 
 def test_text_reaches_the_command_as_it_was_typed(tmp_path):
@@ -47,6 +49,45 @@ def test_text_reaches_the_command_as_it_was_typed(tmp_path):
     *_, env, word, probe, python, _, _, _, _, meeting = shown.stdout.splitlines()
     assert (env, word, probe, python, Path(meeting).parent) == ("env", odd, "x y", odd, run)
     assert not list(tmp_path.rglob("pwned"))
+
+
+@pytest.mark.parametrize(
+    ("answers", "requeues"),
+    [(["", "RUNNING 1 N/A"], 1), (["COMPLETING 1 N/A"], 0), (["RUNNING 0 N/A"], 0)],
+    ids=["a busy controller", "cancelled", "salloc"],
+)
+def test_a_paused_job_requeues_only_if_it_is_a_batch_job_that_still_runs(answers, requeues, tmp_path):
+    Path("answers").write_text("".join(f"{answer}\n" for answer in answers))
+    stubs = """
+        srun() { touch "${!#}/time-limit"; return 75; }
+        timeout() { shift; "$@"; }
+        squeue() { answer=$(head -1 answers); sed -i 1d answers; echo "$answer" | grep .; }
+        scontrol() { echo "$@"; }
+    """
+    script = charter.submit("revise", REVISE, cluster="one-gpu", out=tmp_path, dry_run=True)
+    done = subprocess.run(["bash", "-c", stubs + script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("requeue")) == (75, requeues)
+
+
+@pytest.mark.parametrize(("gres", "asks"), [("scratch:100", True), ("gpu:a100:1", False)])
+def test_gpus_are_asked_for_unless_a_gres_already_does(gres, asks):
+    script = charter.submit("revise", [*REVISE, f"cluster.sbatch.gres={gres}"], cluster="one-gpu", dry_run=True)
+    assert ("--gpus-per-node=1" in script) == asks
+
+
+@pytest.mark.parametrize("cause", ["Error: revise: It broke.", "slurmstepd: error: Detected 1 oom-kill event(s)"])
+def test_status_passes_over_earlier_attempts_and_slurms_harmless_errors(cause, monkeypatch):
+    charter.submit("revise", REVISE, cluster="one-gpu", out="run")
+    monkeypatch.setattr(status, "latest_job", lambda _: queue.Job("7", "FAILED"))
+    lines = ["Error: old", "Job 7 starts on n1", "slurmstepd: error: Setting TMPDIR to /tmp", cause, "srun: error: n1"]
+    Path("run/logs/job-7.log").write_text("\n".join(lines))
+    assert f"Error: {cause.removeprefix('Error: ')}" in charter.status("run")
+
+
+def test_a_folder_that_is_kept_for_a_script_refuses_other_runs(tmp_path):
+    (tmp_path / "run").mkdir()
+    with RunFolder(tmp_path / "run").kept_for_a_script(), pytest.raises(charter.CharterError, match="Another run"):
+        charter.submit("revise", REVISE, cluster="one-gpu", out="run")
 
 
 def test_the_frozen_recipe_keeps_its_text_and_its_constitution(tmp_path):

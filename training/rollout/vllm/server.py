@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from charter.data_prep.errors import CharterError
+from charter.data_prep.errors import CharterError, EngineDied
 from charter.training.models.folder import ModelFolder
 from charter.training.rollout.chat import ChatGenerator
 from charter.training.settings import RolloutSettings
@@ -32,7 +32,8 @@ def serve(connection: Connection) -> None:
             reply = error
         except Exception as error:
             traceback.print_exc()
-            reply = CharterError(f"vLLM failed in '{method}', and its log has more: {type(error).__name__}: {error}")
+            kind = CharterError if method == "load" else EngineDied  # Such as when one of its ranks has died.
+            reply = kind(f"vLLM failed in '{method}', and its log has more: {type(error).__name__}: {error}")
         connection.send(reply)
 
 
