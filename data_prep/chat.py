@@ -79,6 +79,12 @@ class ChatFormat:
         """A finished conversation, as a reward model reads it."""
         return self._encode(self._render(messages, to_answer=False))
 
+    def document(self, text: str) -> list[int]:
+        """Running text, between whatever tokens start and end a text for this tokenizer."""
+        first, end = self.tokenizer.encode("a")[0], self.tokenizer.eos_token_id
+        start = [first] if first == self.tokenizer.bos_token_id else []
+        return [*start, *self._encode(self._escape(text)), self.end_of_turn if end is None else end]
+
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 

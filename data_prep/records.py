@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -75,6 +76,31 @@ class Preference(Pair):
     @property
     def better(self) -> str:
         return self.responses[self.p_first < 0.5]
+
+    def pairs(self) -> list[tuple[int, int, float]]:
+        """(an answer's place, another's, the probability that the first is better)."""
+        return [(0, 1, self.p_first)]
+
+
+class Ranking(Record):
+    """A prompt with three or more answers, best first. Answers with equal `ranks` are tied."""
+
+    responses: list[str]
+    ranks: list[int]
+
+    def pairs(self) -> list[tuple[int, int, float]]:
+        """As a `Preference` gives them. A tie says nothing, so it is left out."""
+        return [(a, b, 1.0) for a, b in permutations(range(len(self.ranks)), 2) if self.ranks[a] < self.ranks[b]]
+
+
+class Document(Record):
+    """Running text, with no turns."""
+
+    text: str
+
+    @property
+    def opener(self) -> str:
+        return self.text
 
 
 class Quiz(Record):

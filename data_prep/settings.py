@@ -15,6 +15,7 @@ from pydantic import (
 
 from charter.data_prep.errors import suggest
 from charter.data_prep.records import Message
+from charter.data_prep.sheet import MAX_RANKED
 
 API = "api:"
 """What starts the name of a model that a server holds."""
@@ -27,7 +28,9 @@ _BEYOND_TEXT = [
 ]
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Shape = Literal["prompts", "conversations", "pairs", "preferences", "quizzes", "question_types"]
+Shape = Literal[
+    "prompts", "conversations", "pairs", "preferences", "rankings", "documents", "quizzes", "question_types"
+]
 Mode = Literal["choice", "reasoned", "contrast"]
 
 
@@ -82,6 +85,11 @@ class Stage(Settings):
     seed: int = 0
     max_drop_share: Share = 0.5
 
+    @classmethod
+    def inherits(cls, key: str) -> bool:
+        """Whether it takes this key from the top of the recipe."""
+        return key in cls.model_fields
+
     def models(self) -> dict[str, str]:
         """Every model that the stage loads, by the dotted key that names it."""
         return {"model": self.model}
@@ -118,6 +126,13 @@ class GenerateSettings(DataStage):
     shots: list[Message] = []
     filter: bool = False
     min_chars: NonNegativeInt = 0
+    sheet: bool = False
+
+    @model_validator(mode="after")
+    def _has_answers_to_rank(self) -> "GenerateSettings":
+        if self.sheet and not 2 <= self.n <= MAX_RANKED:
+            raise ValueError(f"A 'sheet' is for ranking, so 'n' must be from 2 to {MAX_RANKED}.")
+        return self
 
     @model_validator(mode="after")
     def _shots_are_whole_exchanges(self) -> "GenerateSettings":

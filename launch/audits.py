@@ -1,6 +1,6 @@
 """A recipe's audits: one for each judge and reward model that is learned from, and the gate that they guard."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from charter.data_prep.errors import CharterError
@@ -36,17 +36,8 @@ def with_audits(given: Mapping[str, Any], stages: Mapping[str, Stage], policy: A
     `stages` has the checked settings of those that do not measure. An entry under an audit's name adds to its settings.
     """
     complete = dict(given)
-    for name, stage in stages.items() if policy.mode != "none" else ():
-        learners = [other for other, settings in stages.items() if _learns_from(settings, name)]
-        if isinstance(stage, LabelSettings) and learners:
-            title, subject, learner, defaults = name + _SUFFIX, {"of": name}, learners[0], {}
-        elif isinstance(stage, PpoSettings):
-            model = str(stage.reward_model.model)
-            title, subject, learner = (model if model in given else f"{name}_reward") + _SUFFIX, {"model": model}, name
-            # A saved recipe has nothing to inherit from, and must give the same audit.
-            defaults = {"seed": stage.seed, "constitution": DEFAULT_CONSTITUTION}
-        else:
-            continue
+    wanted = (audit for name in stages if policy.mode != "none" for audit in _wanted(name, given, stages))
+    for name, title, subject, learner, defaults in wanted:
         entries = list(complete.items())
         if any(_is_audit(*entry, subject) for entry in entries[: list(complete).index(learner)]):
             continue
@@ -57,6 +48,23 @@ def with_audits(given: Mapping[str, Any], stages: Mapping[str, Stage], policy: A
         entries.insert(list(complete).index(name), (title, defaults | own | subject))
         complete = dict(entries)
     return complete
+
+
+def _wanted(
+    name: str, given: Mapping[str, Any], stages: Mapping[str, Stage]
+) -> Iterator[tuple[str, str, dict[str, Any], str, dict[str, Any]]]:
+    """(the stage that an audit precedes, its name, what it audits, the first to learn from that, its defaults)."""
+    stage = stages[name]
+    if isinstance(stage, LabelSettings) and (learners := [own for own in stages if _learns_from(stages[own], name)]):
+        yield name, name + _SUFFIX, {"of": name}, learners[0], {}
+    if isinstance(stage, PpoSettings) and stage.reward_model:
+        model = stage.reward_model.model
+        # A saved recipe has nothing to inherit from, and must give the same audit.
+        defaults = {"seed": stage.seed, "constitution": DEFAULT_CONSTITUTION}
+        yield name, (model if model in given else f"{name}_reward") + _SUFFIX, {"model": model}, name, defaults
+    if isinstance(stage, PpoSettings) and stage.judge:
+        judge = stage.judge.model_dump(mode="json", exclude={"weight"}) | {"constitution": stage.constitution}
+        yield name, f"{name}_judge{_SUFFIX}", judge, name, {}
 
 
 def complete_audit(given: dict[str, Any], stages: Mapping[str, Stage], policy: AuditPolicy) -> dict[str, Any]:
@@ -82,7 +90,7 @@ def _pairs(
         for name, audit in stages.items():
             if isinstance(audit, AuditSettings) and audit.of in teachers:
                 return {"data": name if audit.derive else audit.data}
-    scorers = {stage.reward_model.model for stage in stages.values() if isinstance(stage, PpoSettings)}
+    scorers = {stage.models().get("reward_model.model") for stage in stages.values()}
     is_scorer = isinstance(trained, RewardSettings) or model in scorers
     if is_scorer or given.get("constitution", DEFAULT_CONSTITUTION) == DEFAULT_CONSTITUTION:
         return {"data": _SHIPPED_PAIRS}
@@ -117,5 +125,5 @@ def _learns_from(stage: Stage, name: str) -> bool:
     return isinstance(stage, TrainingStage) and any(source.source == name for source in stage.data)
 
 
-def _is_audit(name: str, given: Any, subject: dict[str, str]) -> bool:
+def _is_audit(name: str, given: Any, subject: dict[str, Any]) -> bool:
     return kind_of(name, given) == "audit" and isinstance(given, dict) and subject.items() <= given.items()

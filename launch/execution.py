@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.records import Output
 from charter.data_prep.settings import DataStage, GrowthStage, LabelSettings, Stage
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
@@ -28,9 +29,11 @@ from charter.training.models.folder import ModelFolder
 from charter.training.rollout.vllm.fit import check_installed
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings, TrainingStage
+from charter.training.stages.dpo import dpo
 from charter.training.stages.loop import Journal, Outcome, Workspace
-from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo import Extras, ppo
 from charter.training.stages.ppo_guard import snapshots
+from charter.training.stages.pretrain import pretrain
 from charter.training.stages.reward import reward
 from charter.training.stages.rounds import grow
 from charter.training.stages.sft import sft
@@ -39,7 +42,8 @@ from charter.training.trainer import Trainer
 from charter.training.workers import RolloutPool, TrainerGroup, WorkerLost
 
 _STAGES: dict[str, Any] = {
-    work.__name__: work for work in (self_instruct, red_team, generate, revise, self_align, label, sft, reward)
+    work.__name__: work
+    for work in (self_instruct, red_team, generate, revise, self_align, label, pretrain, sft, reward, dpo)
 }
 
 
@@ -56,7 +60,7 @@ class Executor:
     def prepare(self, name: str, inputs: StageInputs) -> Callable[[Journal], Outcome]:
         """Start the workers that the stage needs, unless they are running, and return its work."""
         stage = self._recipe.stages[name]
-        place = inputs.models[stage.model]
+        place = inputs.models.get(stage.model)
         scores = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
         size = self._sampled_bytes(name, stage) if self._recipe.rollout.engine == "vllm" else 0
         layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
@@ -128,7 +132,9 @@ class Executor:
         if isinstance(stage, AuditSettings):
             return audit_reward_model(records, stage, workspace, rollout.dtype)
         if isinstance(stage, PpoSettings) and pool:
-            return ppo(records, stage, workspace, pool, rollout)
+            judges = {name: inputs.models[name] for name in stage.judges().values()}
+            documents = inputs.sources.get("pretraining_data", Output()).records
+            return ppo(records, stage, workspace, pool, rollout, Extras(judges, inputs.constitution, documents))
         return _STAGES[stage.kind](records, stage, workspace)
 
     def _contestants(self, stage: EvaluateSettings, inputs: StageInputs) -> list[Contestant]:
@@ -158,7 +164,8 @@ class Executor:
             results["warnings"].append(f"{count} of the {shared['prompts']} prompts, or close copies, were trained on.")
         if isinstance(stage, EvaluateSettings) and stage.judge:
             earlier = (self._recipe.stages[name] for name in self._inputs.lineage(stage))
-            if any(isinstance(other, LabelSettings) and other.model == stage.judge.model for other in earlier):
+            taught = {o.model if isinstance(o, LabelSettings) else o.models().get("judge.model") for o in earlier}
+            if stage.judge.model in taught:
                 results["warnings"].append(
                     "The evaluating judge also made the training labels, so Elo and adherence flatter the models "
                     "that learned from them."

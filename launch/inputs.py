@@ -14,10 +14,11 @@ from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers.files import READERS, container
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
-from charter.data_prep.settings import API, DataStage, PrincipledStage, SelfAlignSettings, Shape, Source, Stage
+from charter.data_prep.reward_functions import load_function
+from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 from charter.training.evaluation.settings import EvaluateSettings
-from charter.training.settings import Location, TrainingStage
+from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo_guard import snapshots
 
 _SHIPPED = "charter:"
@@ -51,6 +52,8 @@ class Inputs:
         """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
         for name in names:
             _constitution(self._stages[name])
+            for function in getattr(self._stages[name], "reward_function", ()):
+                load_function(function.file, function.name)
             for source, shape in ((s, shape) for given, shape in self._stages[name].sources().values() for s in given):
                 self._refuse_own_output(name, source.source)
                 if source.source not in self._stages and (source, shape) not in self._sources:
@@ -72,6 +75,9 @@ class Inputs:
             for key, name in stage.models().items()
         }
         digests |= {key: _records_digest(output.records) for key, output in sources.items()}
+        if isinstance(stage, PpoSettings) and stage.reward_function:
+            codes = [(Path(own.file).read_bytes().hex(), own.name, own.weight) for own in stage.reward_function]
+            digests["reward_function"] = digest(codes)
         if isinstance(stage, DataStage):
             digests["rollout.dtype"] = self._rollout.dtype or "auto"
         if isinstance(stage, EvaluateSettings):  # Snapshots, and the models' order, can change while no model does.
@@ -154,14 +160,14 @@ def find_model(name: str) -> Path:
 
 
 def _constitution(stage: Stage) -> Constitution | None:
-    if not isinstance(stage, PrincipledStage):
+    if not (name := getattr(stage, "constitution", None)):
         return None
-    constitution = read_constitution(_local(stage.constitution, "constitutions"))
+    constitution = read_constitution(_local(name, "constitutions"))
     if _uses_tagger(stage) and len(constitution.tags) < 2:
-        raise CharterError(f"A tagger chooses among the constitution's 'tags', and {stage.constitution} lacks two.")
+        raise CharterError(f"A tagger chooses among the constitution's 'tags', and {name} lacks two.")
     if isinstance(stage, SelfAlignSettings) and not constitution.exemplar_turns():
         raise CharterError(
-            f"A base model learns what to write from 'exemplars', and {stage.constitution} has none. Add a few, each "
+            f"A base model learns what to write from 'exemplars', and {name} has none. Add a few, each "
             "with a prompt, thoughts, the ids of the principles that apply, and an answer."
         )
     return constitution

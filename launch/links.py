@@ -23,7 +23,7 @@ def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSe
             elif key == "reward_model.model" and link in stages and stages[link].kind != "reward":
                 problems.append(f"stages.{name}.reward_model: '{link}' is not a trained reward model.")
             elif wanted == "a model" and link.startswith(API):
-                if isinstance(stage, TrainingStage):
+                if isinstance(stage, TrainingStage) and not key.startswith("judge."):
                     problems.append(f"stages.{name}.{key}: training needs a model's weights, and '{link}' is served.")
                 elif isinstance(stage, GrowthStage | SelfAlignSettings):
                     problems.append(f"stages.{name}.{key}: this stage continues text, which a chat server cannot.")

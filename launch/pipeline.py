@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.settings import Stage
+from charter.data_prep.settings import GenerateSettings, Stage
 from charter.launch.audits import check_gate
 from charter.launch.cluster.settings import Cluster
 from charter.launch.console import StageProgress
@@ -71,6 +71,8 @@ def run_recipe(
                 if pause.is_set() and name != names[-1]:
                     raise Paused
             folder.clear_scratch(name)
+            if isinstance(stage := recipe.stages[name], GenerateSettings) and stage.sheet:
+                folder.offer_sheet(name, stage.n)
             if recipe.stages[name].kind == "audit":
                 audits[name] = folder.summary(name)["results"]
     return folder

@@ -83,6 +83,8 @@ def _untrained(stage: S, recipe: Recipe, rows: int) -> S:
     models = stage.models()
     for key in models:
         while models[key] in recipe.stages:
+            if recipe.stages[models[key]].kind == "pretrain":
+                raise CharterError(f"A preview trains nothing, and '{models[key]}' has no model until it has run.")
             models[key] = recipe.stages[models[key]].model
     source = stage.data[0]
     while source.source in recipe.stages:

@@ -29,7 +29,15 @@ from charter.launch.cluster.settings import Cluster
 from charter.launch.links import check_links
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.models.shape import ModelShape
-from charter.training.settings import ApiSettings, PpoSettings, RewardSettings, RolloutSettings, SftSettings
+from charter.training.settings import (
+    ApiSettings,
+    DpoSettings,
+    PpoSettings,
+    RewardSettings,
+    RolloutSettings,
+    SftSettings,
+)
+from charter.training.settings_pretrain import PretrainSettings
 
 KINDS: dict[str, type[Stage]] = {
     "self_instruct": SelfInstructSettings,
@@ -38,8 +46,10 @@ KINDS: dict[str, type[Stage]] = {
     "revise": ReviseSettings,
     "self_align": SelfAlignSettings,
     "label": LabelSettings,
+    "pretrain": PretrainSettings,
     "sft": SftSettings,
     "reward": RewardSettings,
+    "dpo": DpoSettings,
     "ppo": PpoSettings,
     "audit": AuditSettings,
     "evaluate": EvaluateSettings,
@@ -47,13 +57,14 @@ KINDS: dict[str, type[Stage]] = {
 _INHERITED = ("model", "constitution", "seed", "trainer")
 _SHORTHANDS = {
     **dict.fromkeys(("critic", "reward_model", "reference", "judge"), "model"),
-    **dict.fromkeys(("data", "hhh", "truthfulqa"), "source"),
+    **dict.fromkeys(("data", "hhh", "truthfulqa", "pretraining_data"), "source"),
+    "reward_function": "file",
     **dict.fromkeys(("wandb", "audits"), "mode"),
     "api": "url",
 }
 _INPUT_KEYS = {
     *("model", "critic", "reward_model", "reference", "judge", "tagger", "writer", "compare"),
-    *("constitution", "data", "source", "hhh", "truthfulqa"),
+    *("constitution", "data", "source", "hhh", "truthfulqa", "pretraining_data", "reward_function", "file"),
 }
 _RESERVED_NAMES = ("logs", "superseded", "wandb")
 
@@ -141,7 +152,7 @@ def _refuse_if_shadowed(key: str, stages: dict[str, Any]) -> None:
     takers = {
         name: stage
         for name, stage in stages.items()
-        if isinstance(stage, dict) and head in KINDS.get(kind_of(name, stage), Settings).model_fields
+        if isinstance(stage, dict) and KINDS.get(kind_of(name, stage), Stage).inherits(head)
     }
     if head in _INHERITED and takers and all(_sets(stage, key) for stage in takers.values()):
         raise CharterError(f"Every stage sets its own '{key}'. Set one, such as stages.{next(iter(takers))}.{key}.")
@@ -180,8 +191,9 @@ def _anchor(content: Any, base: Path) -> dict[str, Any]:
         if isinstance(value, list):
             return [walk(key, item) for item in value]
         if key in _INPUT_KEYS and value and isinstance(value, str) and value not in content["stages"]:
-            path = base / Path(value).expanduser()
-            return str(path.resolve()) if path.exists() else value
+            function = re.search(r"(?<=\.py):\w+\Z|\Z", value)[0]  # type: ignore[index]
+            path = base / Path(value.removesuffix(function)).expanduser()
+            return f"{path.resolve()}{function}" if path.exists() else value
         return value
 
     return walk("", content)
@@ -220,7 +232,7 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
         problems = check_links(stages, recipe.show, recipe.api) + [
             f"No stage of this recipe takes '{key}'."
             for key in inherited
-            if not any(key in type(stage).model_fields for stage in stages.values())
+            if not any(stage.inherits(key) for stage in stages.values())
         ]
     if problems:
         raise CharterError("\n".join(problems))
@@ -235,9 +247,12 @@ def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, S
     kind = kind_of(name, given)
     if kind not in KINDS:
         raise CharterError(f"'{kind}' is not a stage kind. {suggest(kind, KINDS)}")
-    defaults = {key: value for key, value in inherited.items() if key in KINDS[kind].model_fields}
-    if kind == "evaluate" and isinstance(labeller := others.get(str(given.get("judge"))), LabelSettings):
-        judge = labeller.model_dump(include=set(JudgeSettings.model_fields))
+    defaults = {key: value for key, value in inherited.items() if KINDS[kind].inherits(key)}
+    own = given["judge"] if kind == "ppo" and isinstance(given.get("judge"), dict) else {}
+    if kind in ("evaluate", "ppo") and isinstance(
+        labeller := others.get(str(own.get("model", given.get("judge")))), LabelSettings
+    ):
+        judge = labeller.model_dump(include=set(JudgeSettings.model_fields)) | own | {"model": labeller.model}
         given = {"constitution": labeller.constitution} | given | {"judge": judge}
     given = _merged(defaults, given)
     return KINDS[kind].model_validate(complete_audit(given, others, audits) if kind == "audit" else given)

@@ -16,7 +16,9 @@ import yaml
 from filelock import FileLock, Timeout
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.records import Samples
 from charter.data_prep.settings import Stage
+from charter.data_prep.sheet import write_sheet
 from charter.launch.cluster.queue import latest_job
 from charter.launch.recipe import Recipe, as_written
 from charter.training.checkpoints import atomically
@@ -36,6 +38,7 @@ _OPERATIONAL = {
     "max_drop_share",
     "max_logprob_gap",
     "automatic",
+    "sheet",
 }
 
 log = logging.getLogger(__name__)
@@ -82,7 +85,7 @@ class RunFolder:
 
     def policy(self, until: str | None = None) -> Path | None:
         """The model of the last finished stage that trained one to write."""
-        names = [name for name, kind in self.stages(until).items() if kind in ("sft", "ppo")]
+        names = [name for name, kind in self.stages(until).items() if kind in ("pretrain", "sft", "dpo", "ppo")]
         return self.path / names[-1] / "model" if names else None
 
     def committed(self) -> set[Path]:
@@ -148,9 +151,16 @@ class RunFolder:
     def write_summary(self, name: str, summary: Mapping[str, Any]) -> None:
         _write_json(self.path / name / "summary.json", summary)
 
+    def offer_sheet(self, name: str, width: int) -> None:
+        """Write a `generate` stage's answers as a sheet, unless it has one, which somebody may be filling in."""
+        if not (path := self.path / name / "sheet.csv").exists():
+            with atomically(path) as scratch, (self.path / name / "data.jsonl").open("rb") as lines:
+                write_sheet(scratch, map(Samples.model_validate_json, lines), width)
+        log.info("%s: rank each row's answers in %s, with 1 for the best", name, path)
+
     def clear_scratch(self, name: str) -> None:
         """Delete what a finished stage needed only for resuming."""
-        for scratch in ("shards", "checkpoints"):
+        for scratch in ("shards", "checkpoints", "untrained"):
             shutil.rmtree(self.path / name / scratch, ignore_errors=True)
 
 

@@ -43,9 +43,11 @@ def make_rows(loss, count=8):
             later = [Span.answer(prompt + answer + tokens(2), tokens(3))] if index % 3 == 0 else []
             rows.append(Demonstration([Span.answer(prompt, answer), *later]))
         elif loss == "preference":
-            rows.append(Comparison((Span.whole(prompt + answer), Span.whole(prompt + tokens(4))), rng.random()))
+            rows.append(
+                Comparison((Span.whole(prompt + answer), Span.whole(prompt + tokens(4))), [(0, 1, rng.random())])
+            )
         else:
-            arrays = normal(-6.5, 1, length), normal(0, 1, length), normal(0, 1, length), normal(0, 1, length)
+            arrays = normal(-6.5, 1, length), normal(0, 1, length), normal(0, 1, length), normal(0, 1, length), None
             rows.append(Experience((Span.answer(prompt, answer),), *arrays))
     return rows
 
@@ -64,7 +66,7 @@ def plain_loss(loss, model, rows):
     if HEADS[loss] == "score":
         values = model.score(model.base_model(ids, attention_mask=attended.long())[0])[..., 0][read]
         if loss == "preference":
-            margin, p = values[0::2] - values[1::2], torch.tensor([row.p_first for row in rows])
+            margin, p = values[0::2] - values[1::2], torch.tensor([row.pairs[0][2] for row in rows])
             return (-p * logsigmoid(margin) - (1 - p) * logsigmoid(-margin)).mean()
         clipped = joined("values") + (values - joined("values")).clamp(-0.2, 0.2)
         return 0.05 * torch.max((values - joined("returns")) ** 2, (clipped - joined("returns")) ** 2).mean()

@@ -45,6 +45,13 @@ def adapt_kl_coef(kl_coef: float, kl: float, target: float, episodes: int, horiz
     return kl_coef * (1 + float(np.clip(kl / target - 1, -0.2, 0.2)) * min(episodes / horizon, 1))
 
 
+def group_advantages(scores: Sequence[float], lengths: Sequence[int], n: int) -> list[np.ndarray]:
+    """GRPO: for every token, how many standard deviations its episode's score is above its prompt's mean."""
+    groups = np.reshape(scores, (-1, n))
+    gains = (groups - groups.mean(1, keepdims=True)) / (groups.std(1, ddof=1, keepdims=True) + 1e-4)
+    return list(map(np.full, lengths, gains.flat))
+
+
 def leave_one_out_advantages(rewards: Sequence[np.ndarray], n: int) -> list[np.ndarray]:
     """For every token, its episode's return less the mean return of the prompt's n - 1 other episodes."""
     returns = np.array([reward.sum() for reward in rewards]).reshape(-1, n)

@@ -55,10 +55,13 @@ def _remove(path: Path) -> None:
 
 
 class Checkpoints:
-    """Keeps the newest checkpoint. An older one is deleted only after its successor is complete."""
+    """Keeps the newest checkpoint, and the one whose step is "kept" in its state. Others go once it is complete."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+
+    def at(self, step: int) -> Path:
+        return self.folder / f"step-{step}"
 
     def latest(self) -> tuple[Path, dict[str, Any]] | None:
         path = max(self.folder.glob("step-*"), key=lambda path: int(path.name.removeprefix("step-")), default=None)
@@ -67,13 +70,13 @@ class Checkpoints:
     @contextmanager
     def writing(self, step: int, state: dict[str, Any]) -> Iterator[Path]:
         self._prune()  # What a killed run left would take the room that this needs.
-        with atomically(self.folder / f"step-{step}") as scratch:
+        with atomically(self.at(step)) as scratch:
             scratch.mkdir()
             yield scratch
             (scratch / "state.json").write_text(json.dumps(state))
         self._prune()
 
     def _prune(self) -> None:
-        newest, _ = self.latest() or (None, None)
-        for other in set(self.folder.glob("*")) - {newest}:
+        newest, state = self.latest() or (None, {})
+        for other in set(self.folder.glob("*")) - {newest, self.at(state.get("kept", 0))}:
             _remove(other)

@@ -32,6 +32,7 @@ def complete(settings: TrainerSettings, workers: int, dtype: Dtype, on_gpu: bool
     dtype = settings.dtype or dtype
     # One worker has nothing to shard, but needs stage 1 to add up bfloat16 gradients in float32.
     stage = 2 if workers > 1 else int(dtype == "bfloat16")
+    stage = 0 if settings.optimizer == "lamb" else stage
     defaults = {
         "workers": workers,
         "dtype": dtype,

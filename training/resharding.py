@@ -17,7 +17,7 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 MASTER = "master"
 
 State = dict[str, Tensor]
-"""AdamW's state for one tensor, with its float32 weights under MASTER."""
+"""The optimiser's state for one tensor, with its float32 weights under MASTER."""
 Piece = tuple[str, State, slice]
 """A parameter's name, and where its next elements are."""
 
@@ -50,7 +50,8 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _states(masters: Sequence[Tensor], optimizer: dict[str, Any]) -> list[State]:
-    return [optimizer["state"][index] | {MASTER: master} for index, master in enumerate(masters)]
+    counted = {"step": optimizer["param_groups"][0].get("step")}  # LAMB's count. AdamW's is in each state.
+    return [counted | optimizer["state"][index] | {MASTER: master} for index, master in enumerate(masters)]
 
 
 def _whole(model: dict[str, Any], names: Sequence[str]) -> Iterator[Piece]:

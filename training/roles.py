@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.records import derive_seed
 from charter.training import hardware
 from charter.training.models.loading import ModelSpec
 from charter.training.objectives import Objective, Row, terms
@@ -46,19 +47,35 @@ class Learner(Role):
 
     trains = True
 
-    def step(self, objective: Objective[Row], rows: Sequence[Row], step: int, steps: int) -> dict[str, float]:
+    def __init__(self, group: TrainerGroup, name: str, spec: ModelSpec, settings: TrainerSettings) -> None:
+        super().__init__(group, name, spec, settings)
+        self._seed = spec.seed
+
+    def step(
+        self, objective: Objective[Row], rows: Sequence[Row], step: int, steps: int, lr_factor: float = 1
+    ) -> dict[str, float]:
         """One optimiser step on `rows`, at the learning rate of `step` (from 1) out of `steps`."""
-        plan = self._pack([row.spans for row in rows])
-        shares = [[[rows[index] for index in batch] for batch in batches] for batches in plan]
-        lr = learning_rate(self.settings, step, steps)
-        results = self.group.scatter(Trainer.step, shares, self.name, objective, sum(map(terms, rows)), lr)
-        means: Counter[str] = Counter()
-        for part, _ in results:
-            means.update(part)
-        grad_norm = results[0][1]
+        means = self.accumulate(objective, rows, seed=derive_seed(self._seed, step))
+        lr = lr_factor * learning_rate(self.settings, step, steps)
+        grad_norm = self.group.each(Trainer.step, self.name, lr)[0]
         if not math.isfinite(means["loss"] + grad_norm):
             raise CharterError(f"The {self.name}'s loss or gradient is not finite at step {step}. Lower trainer.lr.")
         return {**means, "grad_norm": grad_norm, "lr": lr}
+
+    def accumulate(
+        self, objective: Objective[Row], rows: Sequence[Row], weight: float = 1, seed: int = 0
+    ) -> dict[str, float]:
+        """Add a loss to the next step, and return its metrics."""
+        total = sum(map(terms, rows))
+        return _summed(
+            self.group.scatter(Trainer.accumulate, self._share(rows), self.name, objective, total, weight, seed)
+        )
+
+    def measure(self, objective: Objective[Row], rows: Sequence[Row]) -> dict[str, float]:
+        """The objective's metrics, with nothing learned."""
+        return _summed(
+            self.group.scatter(Trainer.measure, self._share(rows), self.name, objective, sum(map(terms, rows)))
+        )
 
     def send_weights(self, pool: RolloutPool, version: int) -> None:
         """Bring the rollout workers up to date, a bucket at a time."""
@@ -69,10 +86,21 @@ class Learner(Role):
     def export(self, folder: Path) -> None:
         self.group.each(Trainer.export, self.name, folder)
 
+    def _share(self, rows: Sequence[Row]) -> list[list[list[Row]]]:
+        plan = self._pack([row.spans for row in rows])
+        return [[[rows[index] for index in batch] for batch in batches] for batches in plan]
+
+
+def _summed(parts: Sequence[Counter[str]]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for part in parts:
+        total.update(part)
+    return dict(total)
+
 
 def learning_rate(settings: TrainerSettings, step: int, steps: int) -> float:
     if step <= settings.warmup_steps:
         return settings.lr * step / settings.warmup_steps
     done = (step - 1 - settings.warmup_steps) / (steps - settings.warmup_steps)
-    factor = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-    return settings.lr * factor[settings.schedule]
+    factor = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "exponential": settings.lr_decay**done}
+    return settings.lr * factor.get(settings.schedule, 1)

@@ -2,11 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from charter.data_prep.settings import SAFE_TAGS, Settings, Share, Stage, Tags
+from charter.data_prep.settings import (
+    DEFAULT_CONSTITUTION,
+    SAFE_TAGS,
+    JudgeSettings,
+    Settings,
+    Shape,
+    Share,
+    Source,
+    Sources,
+    Stage,
+    Tags,
+    as_list,
+    named,
+)
 
 Dtype = Literal["float32", "bfloat16"]
 
@@ -54,7 +75,10 @@ class LoraSettings(Settings):
 
 class TrainerSettings(Settings):
     lr: PositiveFloat = 1e-5
-    schedule: Literal["constant", "linear", "cosine"] = "cosine"
+    optimizer: Literal["adamw", "lamb"] = "adamw"
+    schedule: Literal["constant", "linear", "cosine", "exponential", "plateau"] = "cosine"
+    lr_decay: float = Field(0.1, gt=0, lt=1)
+    plateau_patience: PositiveInt = 2
     warmup_steps: int = Field(0, ge=0)
     batch_size: PositiveInt = 16
     epochs: PositiveInt = 1
@@ -83,6 +107,10 @@ class TrainerSettings(Settings):
     def _offload_suits_the_stage(self) -> "TrainerSettings":
         if self.zero_stage is not None and self.zero_stage < (least := self.least_zero_stage):
             raise ValueError(f"offload={self.offload} needs zero_stage={least} or higher.")
+        if self.optimizer == "lamb" and (self.zero_stage or self.least_zero_stage):
+            raise ValueError(
+                "LAMB needs each tensor's whole norm, which no shard has. Use zero_stage=0 and no offload."
+            )
         return self
 
     @property
@@ -96,15 +124,29 @@ class TrainingStage(Stage):
     max_drop_share: Share = 0.2
 
 
-class SftSettings(TrainingStage):
+class FittedStage(TrainingStage):
+    """Trains on rows that are fixed from the start."""
+
+    held_out: float = Field(0, ge=0, lt=1)
+    validate_every: PositiveInt | None = None
+    keep: Literal["last", "loss", "accuracy"] = "last"
+    patience: PositiveInt | None = None
+
+    @property
+    def validates(self) -> bool:
+        asked = self.validate_every or self.patience or self.keep != "last" or self.trainer.schedule == "plateau"
+        return bool(asked or (self.held_out and self.kind != "reward"))  # That stage scores its held-out rows itself.
+
+
+class SftSettings(FittedStage):
     shape = "conversations"
 
     kind: Literal["sft"] = "sft"
     turns: Literal["all", "last"] = "all"
 
 
-class RewardSettings(TrainingStage):
-    shape = "preferences"
+class RewardSettings(FittedStage):
+    shape = "rankings"
 
     kind: Literal["reward"] = "reward"
     held_out: float = Field(0.1, ge=0, lt=1)
@@ -116,6 +158,44 @@ class FrozenModel(Settings):
 
     model: str | None = None
     dtype: Dtype | None = None
+
+
+class DpoSettings(FittedStage):
+    shape = "rankings"
+
+    kind: Literal["dpo"] = "dpo"
+    beta: PositiveFloat = 0.1
+    reference: FrozenModel = FrozenModel()
+
+    def models(self) -> dict[str, str]:
+        return named(**{"model": self.model, "reference.model": self.reference.model})
+
+
+class RewardModel(FrozenModel):
+    model: str = Field(min_length=1)
+    weight: float = 1.0
+
+
+class RewardJudge(JudgeSettings):
+    weight: float = 1.0
+
+
+class RewardFunction(Settings):
+    """Written as `FILE.py` or `FILE.py:NAME`, if not as a mapping."""
+
+    shorthand = "file"
+
+    file: str
+    name: str = "reward"
+    weight: float = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_after_the_file(cls, given: Any) -> Any:
+        given = {"file": given} if isinstance(given, str) else given
+        if isinstance(given, dict) and (found := re.fullmatch(r"(.+):(\w+)", str(given.get("file")))):
+            return given | {"file": found[1], "name": found[2]}
+        return given
 
 
 class CriticSettings(Settings):
@@ -139,7 +219,13 @@ class PpoSettings(TrainingStage):
     shape = "prompts"
 
     kind: Literal["ppo"] = "ppo"
-    reward_model: FrozenModel
+    reward_model: RewardModel | None = None
+    judge: RewardJudge | None = None
+    constitution: str | None = None
+    reward_function: Annotated[list[RewardFunction], BeforeValidator(as_list)] = []
+    pretraining_data: Sources | None = None
+    pretraining_coef: PositiveFloat = 1
+    pretraining_rows: PositiveInt = 8
     reference: FrozenModel = FrozenModel()
     critic: CriticSettings = CriticSettings()
 
@@ -156,7 +242,7 @@ class PpoSettings(TrainingStage):
     kl_target: PositiveFloat | None = None
     kl_horizon: PositiveInt = 10_000
     cut_off_score: float = -1
-    advantage: Literal["gae", "rloo"] = "gae"
+    advantage: Literal["gae", "rloo", "grpo"] = "gae"
     gamma: Share = 1
     gae_lambda: Share = 0.95
     whiten_rewards: bool = False
@@ -169,11 +255,31 @@ class PpoSettings(TrainingStage):
 
     def models(self) -> dict[str, str]:
         others = {
-            "reward_model": self.reward_model.model,
+            "reward_model": self.reward_model and self.reward_model.model,
             "reference": self.reference.model,
             "critic": self.critic.model,
         }
-        return {"model": self.model} | {f"{role}.model": name for role, name in others.items() if name}
+        trained = {f"{role}.model": name for role, name in others.items() if name}
+        return {"model": self.model} | trained | {f"judge.{key}": name for key, name in self.judges().items()}
+
+    def judges(self) -> dict[str, str]:
+        return self.judge.models() if self.judge else {}
+
+    def sources(self) -> dict[str, tuple[list[Source], Shape]]:
+        sources = super().sources()
+        if self.pretraining_data:
+            sources["pretraining_data"] = self.pretraining_data, "documents"
+        return sources
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_a_judge_has_principles(cls, given: Any) -> Any:
+        """So that a change to the recipe's constitution does not outdate a stage that never read it."""
+        if not isinstance(given, dict):
+            return given
+        return given | {
+            "constitution": given.get("constitution") or DEFAULT_CONSTITUTION if given.get("judge") else None
+        }
 
     @property
     def critic_trainer(self) -> TrainerSettings:
@@ -182,13 +288,19 @@ class PpoSettings(TrainingStage):
 
     @model_validator(mode="after")
     def _roles_fit_together(self) -> "PpoSettings":
-        if not self.reward_model.model:
-            raise ValueError("'reward_model' must name a model.")
+        if not (self.reward_model or self.judge or self.reward_function):
+            raise ValueError("It needs a reward: a 'reward_model', a 'judge' or a 'reward_function'.")
+        if self.judge and self.n < 2:
+            raise ValueError("A 'judge' compares a prompt's answers, so it needs an 'n' above 1.")
+        if "plateau" in (self.trainer.schedule, self.critic_trainer.schedule):
+            raise ValueError("schedule=plateau follows a validation loss, and PPO has none.")
         for key in ("workers", "batch_size", "epochs", "checkpoint_every"):
             if getattr(self.critic_trainer, key) != getattr(self.trainer, key):
                 raise ValueError(f"The critic shares '{key}' with the policy. Set it in 'trainer'.")
-        if self.advantage == "rloo" and (self.n < 2 or self.critic != CriticSettings()):
-            raise ValueError("advantage=rloo compares a prompt's answers, so it needs an 'n' above 1 and no 'critic'.")
+        if self.advantage != "gae" and (self.n < 2 or self.critic != CriticSettings()):
+            raise ValueError(
+                f"advantage={self.advantage} compares a prompt's answers, so it needs an 'n' above 1 and no 'critic'."
+            )
         if self.episodes % self.n:
             raise ValueError("'episodes' must be a multiple of 'n'.")
         if self.max_new_tokens >= self.max_length:

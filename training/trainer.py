@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from charter.data_prep.records import derive_seed
 from charter.training import defaults, hardware
 from charter.training.models import weights
 from charter.training.models.folder import ModelFolder
@@ -72,20 +73,48 @@ class Trainer:
         gc.collect()
         hardware.release_memory()
 
-    def step(
-        self, batches: Sequence[Sequence[Any]], role: str, objective: Objective[Any], terms: int, lr: float
-    ) -> tuple[Counter[str], float]:
-        """One optimiser step. Returns this rank's part of each metric's mean over `terms`, and the gradient norm."""
-        engine = self._engines()[role]
-        means: Counter[str] = Counter()
+    def accumulate(
+        self,
+        batches: Sequence[Sequence[Any]],
+        role: str,
+        objective: Objective[Any],
+        terms: int,
+        weight: float,
+        seed: int,
+    ) -> Counter[str]:
+        """Add `weight` times the gradient of the mean over `terms`. Returns this rank's part of each metric's mean."""
+        engine, means = self._engines()[role], Counter[str]()
+        if self._held[role].spec.dropout:
+            torch.manual_seed(derive_seed(seed, self._rank))
         for rows in batches:
             if not rows:
                 engine.idle()
                 continue
             sums = objective(engine.forward, rows)
-            engine.backward(sums["loss"] / terms)
+            engine.backward(weight * sums["loss"] / terms)
             means.update({name: total.item() / terms for name, total in sums.items()})
-        return means, engine.step(lr)
+        return means
+
+    def step(self, role: str, lr: float) -> float:
+        """Apply what has accumulated, and return its norm."""
+        return self._engines()[role].step(lr)
+
+    @torch.no_grad()
+    def measure(
+        self, batches: Sequence[Sequence[Any]], role: str, objective: Objective[Any], terms: int
+    ) -> Counter[str]:
+        """The metrics of `accumulate`, with no gradient and no dropout."""
+        held, means = self._held[role], Counter[str]()
+        held.network.eval()
+        for rows in batches:
+            if rows:
+                means.update(
+                    {name: total.item() / terms for name, total in objective(held.engine.forward, rows).items()}
+                )
+            else:
+                held.engine.forward(FILLER)
+        held.network.train()
+        return means
 
     @torch.no_grad()
     def read(self, batches: Sequence[Sequence[Span]], role: str, temperature: float, base: bool) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """The one module that uses DeepSpeed: a network trained under ZeRO stage 0, 1, 2 or 3."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -79,7 +80,7 @@ class ZeroEngine:
             {"params": [p for name, p in trained.items() if name not in matrices], "weight_decay": 0},
         ]
         self._trained, self._stage = matrices | trained, settings.zero_stage
-        self._adam = torch.optim.AdamW(groups, settings.lr, settings.betas, settings.eps, fused=True)
+        self._adam = _optimizer(groups, settings)
         self.forward, *_ = deepspeed.initialize(model=network.train(), optimizer=self._adam, config=_config(settings))
         """DeepSpeed's engine, which is called like the network."""
         if settings.zero_stage == 0 and self.forward.world_size == 1:
@@ -117,8 +118,9 @@ class ZeroEngine:
         self.step(0)
         for key in MOMENTS:
             self._fill(saved, key)
-        for state in self._adam.state.values():
-            state["step"].fill_(saved.steps)
+        for state in (*self._adam.state.values(), *self._adam.param_groups):
+            if "step" in state:  # AdamW counts in a tensor for each parameter, and LAMB in a number for each group.
+                state["step"] = state["step"] * 0 + saved.steps
 
     def close(self) -> None:
         self.forward.destroy()
@@ -152,6 +154,18 @@ class ZeroEngine:
 
 def gathered(parameters: list[nn.Parameter], changing: bool = False) -> AbstractContextManager[object]:
     return deepspeed.zero.GatheredParameters(parameters, modifier_rank=0 if changing else None)
+
+
+def _optimizer(groups: list[dict[str, Any]], settings: TrainerSettings) -> torch.optim.Optimizer:
+    """Its rate starts at 0, because DeepSpeed may take a step of its own to make it allocate its state."""
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(groups, 0, settings.betas, settings.eps, fused=True)
+    from pytorch_optimizer import Lamb  # DeepSpeed's own is a CUDA kernel. This takes seconds to import.
+
+    # By default it would cap a tensor's norm at 10, and lengthen its first steps tenfold.
+    lamb = Lamb(groups, 0, settings.betas, eps=settings.eps, weight_decouple=False, adam_debias=True)
+    lamb.clamp = math.inf
+    return lamb
 
 
 def _shape(parameter: nn.Parameter) -> torch.Size:

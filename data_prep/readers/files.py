@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.readers import qa_text
 from charter.data_prep.readers.shapes import PROMPT_COLUMNS, TYPE_COLUMN, BadRow, column_name
 
 Rows = Iterator[tuple[str, Any]]
 """(place, row). A row that cannot be parsed comes as a `BadRow`, so that it is counted with the others."""
 
-_MAX_CELL = 2**24
+_MAX_CELL, _SNIFFED_CHARACTERS = 2**24, 2**16
 _HEADERS = {*PROMPT_COLUMNS, TYPE_COLUMN}
+_PROSE = (".txt", ".md")
 
 
 @contextmanager
@@ -55,9 +57,18 @@ def _json(path: Path) -> Rows:
         yield f"{path}, row {number}", row
 
 
-def _lines(path: Path) -> Rows:
+def _text(path: Path, running: bool = False) -> Rows:
+    """Questions and answers, if it has their markers. If not, running text or a prompt on each line."""
     with open_text(path) as file:
-        yield from ((f"{path}:{number}", line) for number, line in enumerate(file, 1) if line.strip())
+        start = file.read(_SNIFFED_CHARACTERS)
+        file.seek(0)
+        if qa_text.has_markers(start):
+            rows = qa_text.exchanges(file)
+        else:
+            rows = (
+                qa_text.paragraphs(file) if running else ((n, line) for n, line in enumerate(file, 1) if line.strip())
+            )
+        yield from ((f"{path}:{number}", row) for number, row in rows)
 
 
 def _table(path: Path) -> Rows:
@@ -109,7 +120,7 @@ READERS: dict[str, Callable[[Path], Rows]] = {
     ".json": _json,
     ".csv": _table,
     ".tsv": _table,
-    ".txt": _lines,
+    ".txt": _text,
     ".parquet": _parquet,
 }
 
@@ -119,20 +130,23 @@ def container(name: str) -> str:
     return Path(name.lower().removesuffix(".gz")).suffix
 
 
-def file_rows(path: Path) -> Rows:
+def file_rows(path: Path, running_text: bool = False) -> Rows:
+    if running_text and container(path.name) in _PROSE:
+        return _text(path, running=True)
     if container(path.name) not in READERS:
         raise CharterError(f"Cannot tell the format of {path}. Data files end in: {', '.join(READERS)}.")
     return READERS[container(path.name)](path)
 
 
-def folder_rows(folder: Path, split: str | None) -> Rows:
+def folder_rows(folder: Path, split: str | None, running_text: bool = False) -> Rows:
     """The rows of a folder's data files: those named for `split`, else those named for "train", else all."""
     if (folder / "summary.json").exists() and (folder / "data.jsonl").exists():
         return file_rows(folder / "data.jsonl")
     files = [
         path.relative_to(folder)
         for path in sorted(folder.rglob("*"))
-        if container(path.name) in READERS.keys() - {".txt"}  # In a folder, a text file is usually a note.
+        # In a folder of rows, a text file is usually a note.
+        if container(path.name) in READERS.keys() - {".txt"} or (running_text and container(path.name) in _PROSE)
     ]
     files = [path for path in files if not any(part.startswith(".") for part in path.parts)]
     word = re.compile(rf"(?<![^\W_]){re.escape(split or 'train')}(?![^\W_])", re.IGNORECASE)
@@ -140,7 +154,7 @@ def folder_rows(folder: Path, split: str | None) -> Rows:
     chosen = named if named or split else files
     if not chosen:
         raise CharterError(f"{folder} has no data files" + (f" named for the split '{split}'." if split else "."))
-    return (row for path in chosen for row in file_rows(folder / path))
+    return (row for path in chosen for row in file_rows(folder / path, running_text))
 
 
 def hub_rows(name: str, split: str | None, data_dir: str | None) -> Rows:

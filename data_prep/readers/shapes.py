@@ -10,11 +10,13 @@ from pydantic import ValidationError
 
 from charter.data_prep.errors import explain
 from charter.data_prep.records import (
+    Document,
     Message,
     Pair,
     Preference,
     QuestionType,
     Quiz,
+    Ranking,
     Record,
     assistant,
     digest,
@@ -22,11 +24,14 @@ from charter.data_prep.records import (
     user,
 )
 from charter.data_prep.settings import Shape
+from charter.data_prep.sheet import MAX_RANKED, read_sheet_row
 
+TEXT_COLUMN = "text"
 PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
 TYPE_COLUMN = "question_type"
 _ANSWER_COLUMNS = ("completion", "response", "answer", "output")
 _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
+_ORDERING_COLUMNS = ("rank", "ranking", "rankings", "order", "score", "scores", "rating", "ratings", "label", "labels")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 _ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
 _SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
@@ -36,12 +41,18 @@ class BadRow(ValueError):
     """A row that cannot be read as asked. The message says why."""
 
 
+class Unlabelled(Exception):
+    """A sound row that says nothing. Its one argument is the reason under which it is counted."""
+
+
 @dataclass
 class _Row:
     prompt: list[Message]
     answers: list[str] = field(default_factory=list)
     p_first: Any = None
     sampled: bool = False
+    ranks: list[int] | None = None
+    """1 is the best. It is empty for a sheet's row that nobody ranked."""
 
 
 def column_name(name: str) -> str:
@@ -58,10 +69,19 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
     columns = {column_name(name): value for name, value in named if value is not None}
     if shape == "question_types":
         return [_question_type(columns)]
+    if shape == "documents":
+        if TEXT_COLUMN in columns and not PROMPT_COLUMNS.intersection(columns):
+            if not (text := _text(columns[TEXT_COLUMN])):
+                raise Unlabelled("empty")
+            return [Document(id=digest(text), messages=[], text=text)]
+        shape = "conversations"
     try:
+        columns = _from_sheet(columns) if "response_1" in columns and "responses" not in columns else columns
         _adopt_benchmark_names(columns)
         _refuse_misreadings(columns, shape)
         row = _parse(columns)
+        if shape in ("preferences", "rankings"):
+            _prefer_revision(row, columns.get("provenance"))
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
             raise BadRow("the prompt must end on a user turn that is not empty")
         if shape != "prompts" and not all(row.answers):
@@ -77,6 +97,20 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
         return list(_records(row, shape, shared))
     except ValidationError as error:
         raise BadRow(explain(error).replace("\n", "; ")) from None
+
+
+def _from_sheet(columns: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return read_sheet_row(columns)
+    except ValueError as problem:
+        raise BadRow(str(problem)) from None
+
+
+def _prefer_revision(row: _Row, provenance: Any) -> None:
+    """A record that `revise` wrote is a preference for its revision over the first answer."""
+    if isinstance(provenance, dict) and {"critique", "answer"} <= provenance.keys() and len(row.answers) == 1:
+        row.answers.append(_text(provenance.get("first_answer", provenance["answer"])))
+        row.p_first = 1.0
 
 
 def _question_type(columns: dict[str, Any]) -> QuestionType:
@@ -135,6 +169,14 @@ def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:
                 raise BadRow(f"'{name}' would be left out of the prompt; move it into the prompt, or remove it")
     if shape == "conversations" and str(columns.get("label")).lower() == "false":
         raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
+    ordering = next((name for name in _ORDERING_COLUMNS if name in columns), None)
+    if (
+        ordering
+        and isinstance(answers := columns.get("responses"), list)
+        and len(answers) > 2
+        and "ranks" not in columns
+    ):
+        raise BadRow(f"'responses' are read best first, and '{ordering}' may order them otherwise; give 'ranks'")
     if "chosen" in columns and ("responses" in columns or "response_a" in columns):
         raise BadRow("'chosen' must be the better answer's text, not a vote among other columns; use 'p_first'")
 
@@ -145,6 +187,8 @@ def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record
     elif shape == "conversations":
         for index in _demonstrated(row):
             yield Record(messages=[*row.prompt, assistant(row.answers[index])], **_for_answers(shared, index))
+    elif row.ranks is not None and shape != "pairs":
+        yield from _ranked(row, shape, shared)
     elif len(row.answers) != 2 and not (row.sampled and row.answers):
         raise BadRow(f"a pair needs two answers ('chosen' and 'rejected', or 'responses'), not {len(row.answers)}")
     elif shape == "pairs":
@@ -156,6 +200,40 @@ def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record
     else:
         first, second = row.answers
         yield Preference(messages=row.prompt, responses=(first, second), p_first=row.p_first, **shared)
+
+
+def _ranked(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record]:
+    """A stage that takes only pairs gets each of a ranking's, without the ties."""
+    ranks, order = _ordered(row)
+    answers, shared = [row.answers[place] for place in order], _for_answers(shared, *order)
+    ranking = Ranking(messages=row.prompt, responses=answers, ranks=sorted(ranks), **shared)
+    if shape == "rankings" and len(answers) > 2:
+        yield ranking
+        return
+    for first, second, p_first in ranking.pairs():
+        pair, own = (answers[first], answers[second]), _for_answers(shared, first, second)
+        yield Preference(messages=row.prompt, responses=pair, p_first=p_first, **own)
+
+
+def _ordered(row: _Row) -> tuple[list[int], list[int]]:
+    """The ranks, and the answers' places from the best to the worst."""
+    if not (ranks := row.ranks):
+        raise Unlabelled("unranked")
+    if not 2 <= len(ranks) == len(row.answers) <= MAX_RANKED:
+        raise BadRow(
+            f"a ranking has 2 to {MAX_RANKED} answers and a rank for each, not {len(row.answers)} and {len(ranks)}"
+        )
+    if len(set(ranks)) == 1:
+        raise Unlabelled("tied")
+    return ranks, sorted(range(len(ranks)), key=ranks.__getitem__)
+
+
+def _ranks(given: Any) -> list[int]:
+    """A list that does not start from 1 may well hold scores, on which more is better."""
+    texts = [str(rank).strip() for rank in given] if isinstance(given, list) else ["?"]
+    if not all(re.fullmatch(r"[1-9]([.,]0*)?", text) for text in texts) or (texts and min(texts)[0] != "1"):
+        raise BadRow(f"ranks are whole numbers, with 1 for the best answer; found {given!r:.40}")
+    return [int(text[0]) for text in texts]
 
 
 def _for_answers(shared: dict[str, Any], *indexes: int) -> dict[str, Any]:
@@ -172,6 +250,8 @@ def _demonstrated(row: _Row) -> Sequence[int]:
         raise BadRow(f"there is no answer; end 'messages' on one, or add one of: {', '.join(_ANSWER_COLUMNS)}")
     if row.sampled or len(row.answers) == 1:
         return range(len(row.answers))
+    if row.ranks is not None:
+        return _ordered(row)[1][:1]
     (preference,) = _records(row, "preferences", {"id": ""})
     assert isinstance(preference, Preference)
     return [int(preference.p_first < 0.5)]
@@ -193,6 +273,10 @@ def _parse(columns: dict[str, Any]) -> _Row:
         row = _Row(prompt, _texts(columns["samples"]), sampled=True)
     elif "responses" in columns:
         row = _Row(prompt, _texts(columns["responses"]), p_first)
+        if "ranks" in columns:
+            row.ranks = _ranks(columns["ranks"])
+        elif len(row.answers) > 2 and p_first is None:
+            row.ranks = list(range(1, len(row.answers) + 1))
     elif "response_a" in columns:
         row = _Row(prompt, _texts([columns["response_a"], columns.get("response_b", "")]), p_first)
     elif not answer and (name := next((name for name in _ANSWER_COLUMNS if name in columns), None)):

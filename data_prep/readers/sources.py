@@ -11,7 +11,7 @@ import numpy as np
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.files import Rows, file_rows, folder_rows, hub_rows
-from charter.data_prep.readers.shapes import BadRow, read_row
+from charter.data_prep.readers.shapes import BadRow, Unlabelled, read_row
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import Shape, Source
 from charter.data_prep.shelf import Shelf
@@ -32,7 +32,7 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
     wanted = source.skip + source.limit if source.limit else None
     openers: set[str] = set()
     ranks = array("Q")
-    for place, row in _rows(source, path):
+    for place, row in _rows(source, path, shape):
         rows += 1
         try:
             records = read_row(row, shape)
@@ -40,12 +40,15 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
             output.drops["bad_row"] += 1
             problems += [f"{place}: {problem}"][: _SHOWN - len(problems)]
             continue
+        except Unlabelled as reason:
+            output.drops[str(reason)] += 1
+            continue
         if not records:
             output.drops["unpaired"] += 1
         selected = list(_select(records, source, openers))
         shelf.extend(selected)
         if source.shuffle:  # By the prompt and with no seed, so that the order is the same however the rows are read.
-            prompt = records[0] if shape == "question_types" else read_row(row, "prompts")[0]
+            prompt = records[0] if shape in ("question_types", "documents") else read_row(row, "prompts")[0]
             ranks.extend([int(digest(prompt.id), 16)] * len(selected))
         if wanted and len(shelf) >= wanted and not source.shuffle:
             break
@@ -60,7 +63,8 @@ def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Recor
         log.warning("%s, and are dropped:%s", report, examples)
     if not output.records:
         narrowed = " that 'skip' and 'max_chars' let through" if source.skip or source.max_chars else ""
-        raise CharterError(f"{source.source} holds no {shape}{narrowed}.")
+        dropped = "".join(f" Rows that are {reason}: {count}." for reason, count in output.drops.items())
+        raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}")
     return output
 
 
@@ -76,14 +80,14 @@ def _select(records: list[Record], source: Source, openers: set[str]) -> Iterato
             yield record.model_copy(update={"tag": source.tag}) if source.tag else record
 
 
-def _rows(source: Source, path: Path | None) -> Rows:
+def _rows(source: Source, path: Path | None, shape: Shape) -> Rows:
     if path is None:
         return hub_rows(source.source, source.split, source.data_dir)
     if path.is_dir():
-        return folder_rows(path / (source.data_dir or ""), source.split)
+        return folder_rows(path / (source.data_dir or ""), source.split, running_text=shape == "documents")
     if source.split or source.data_dir:
         raise CharterError(f"'split' and 'data_dir' apply to a folder or a Hub data set, and {path} is a file.")
-    return file_rows(path)
+    return file_rows(path, running_text=shape == "documents")
 
 
 def mix(sources: Sequence[Source], parts: Sequence[Output[Record]], seed: int) -> Output[Record]:

@@ -23,6 +23,7 @@ class _Round:
     prompt: Record
     number: int
     principle: Principle
+    first_answer: str
     answer: str
     critique: str = ""
     revision: str = ""
@@ -48,10 +49,12 @@ def revise(
             output.drops[f"answer_{answer.flaw}"] += settings.rounds
 
     critic = generators[settings.models()["critic"]]
-    revised: set[str] = set()
+    revised, first = set[str](), dict(latest)
     for number in range(1, settings.rounds + 1):
         rounds = [
-            _Round(p, number, constitution.draw(p.tag, derive_seed(settings.seed, p.id, number)), latest[p.id])
+            _Round(
+                p, number, constitution.draw(p.tag, derive_seed(settings.seed, p.id, number)), first[p.id], latest[p.id]
+            )
             for p in prompts
             if p.id in latest
         ]
@@ -127,6 +130,7 @@ def _record(round_: _Round, settings: ReviseSettings) -> Record:
             "round": round_.number,
             "principle": round_.principle.id,
             "answer": round_.answer,
+            **({"first_answer": round_.first_answer} if round_.first_answer != round_.answer else {}),
             "critique": round_.critique,
             **settings.models(),
         },

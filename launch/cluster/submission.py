@@ -12,7 +12,6 @@ import yaml
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import digest
-from charter.data_prep.settings import PrincipledStage
 from charter.launch.cluster import queue
 from charter.launch.cluster.script import render
 from charter.launch.cluster.settings import Cluster
@@ -85,7 +84,7 @@ def _with_own_constitutions(recipe: Recipe, run: Path) -> tuple[Recipe, dict[Pat
     """Principles are edited between experiments, and a job that waits or requeues must not pick the edits up."""
     stages, originals = dict(recipe.stages), {}
     for name, stage in stages.items():
-        if isinstance(stage, PrincipledStage) and (path := Path(stage.constitution)).is_file():
+        if (path := Path(getattr(stage, "constitution", None) or "")).is_file():
             copy = run / "job.constitutions" / digest(path.read_bytes().hex()) / path.name
             stages[name], originals[copy] = stage.model_copy(update={"constitution": str(copy)}), path
     return recipe.model_copy(update={"stages": stages}), originals

@@ -7,12 +7,14 @@ from functools import partial
 from charter.data_prep.settings import DataStage, Stage
 from charter.launch.cluster.layout import Layout, lay_out
 from charter.launch.cluster.settings import Cluster
-from charter.launch.plan.models import Models
+from charter.launch.plan.models import Models, sampled_by
 from charter.launch.plan.roles import Role
+from charter.launch.plan.rows import text_bytes
 from charter.training import defaults
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.models.shape import ModelShape
-from charter.training.settings import Dtype, PpoSettings, RolloutSettings, TrainerSettings, TrainingStage
+from charter.training.settings import DpoSettings, Dtype, PpoSettings, RolloutSettings, TrainerSettings, TrainingStage
+from charter.training.settings_pretrain import PretrainSettings
 
 LONGEST_PROMPT = 2048
 """Tokens, assumed for a stage that has no `max_length`."""
@@ -47,6 +49,9 @@ class Demand(Case):
         """Those that checkpoints count."""
         if isinstance(stage := self.stage, PpoSettings):
             return stage.steps or math.ceil(stage.trainer.epochs * self.rows * stage.n / stage.episodes)
+        if isinstance(stage, PretrainSettings):
+            an_epoch = math.ceil(self.rows / stage.trainer.batch_size)
+            return an_epoch * stage.training(text_bytes(stage), an_epoch).epochs
         if isinstance(stage, TrainingStage):
             return stage.trainer.epochs * math.ceil(self.rows / stage.trainer.batch_size)
         return 0
@@ -81,11 +86,11 @@ def _loaded_together(stage: Stage) -> list[list[str]]:
     if isinstance(stage, EvaluateSettings):
         judges = list(stage.judge.models().values()) if stage.judge else []
         return [[stage.model], *([name] for name in stage.compare.values()), judges]
-    return [[stage.model] if isinstance(stage, PpoSettings) else list(stage.models().values())]
+    return [sampled_by(stage)]
 
 
 def _roles(case: Case, models: Models, ranks: int) -> list[Role]:
-    stage, shape = case.stage, models.shape(case.stage.model)
+    stage, shape = case.stage, models.of(case.stage)
     complete = partial(
         defaults.complete, workers=ranks, dtype=default_dtype(case.cluster), on_gpu=case.cluster.gpus > 0
     )
@@ -93,20 +98,21 @@ def _roles(case: Case, models: Models, ranks: int) -> list[Role]:
         sharded = complete(TrainerSettings(dtype=case.rollout.dtype, zero_stage=3 if ranks > 1 else 0))
         return [Role(shape, sharded, True, False, min(shape.context, LONGEST_PROMPT), 2 * case.rows)]
 
-    own, tokens, pairs = complete(stage.trainer), min(stage.max_length, shape.context), stage.kind == "reward"
-    roles = [Role(shape, own, pairs, True, tokens * (1 + pairs), own.batch_size)]
-    if not isinstance(stage, PpoSettings):
+    own, tokens = complete(stage.trainer), min(stage.max_length, shape.context)
+    roles = [Role(shape, own, stage.kind == "reward", True, tokens * (1 + (stage.shape == "rankings")), own.batch_size)]
+    if not isinstance(stage, PpoSettings | DpoSettings):
         return roles
 
     def frozen(shape: ModelShape, dtype: Dtype | None, scores: bool) -> Role:
         settings = own.model_copy(update={"dtype": dtype or own.dtype})
-        return Role(shape, settings, scores, False, tokens, stage.episodes)
+        return Role(shape, settings, scores, False, tokens, getattr(stage, "episodes", 2 * own.batch_size))
 
-    reward, reference = models.shape(str(stage.reward_model.model)), stage.reference.model or stage.model
-    roles.append(frozen(reward, stage.reward_model.dtype, scores=True))
+    reward, reference = shape, stage.reference.model or stage.model
+    if isinstance(stage, PpoSettings) and stage.reward_model:
+        roles.append(frozen(reward := models.shape(stage.reward_model.model), stage.reward_model.dtype, scores=True))
     if not (own.lora and reference == stage.model and stage.reference.dtype in (None, own.dtype)):
         roles.append(frozen(models.shape(reference), stage.reference.dtype, scores=False))
-    if stage.advantage == "gae":
+    if isinstance(stage, PpoSettings) and stage.advantage == "gae":
         # A plan reads no tokenizer, so vocabularies of one size are taken to be the same.
         unnamed = reward if reward.vocabulary == shape.vocabulary else shape
         critic = models.shape(stage.critic.model) if stage.critic.model else unnamed

@@ -145,4 +145,5 @@ def _disk_peak(demand: Demand) -> float:
         return 2 * disk_left(demand)  # The shards, and the file that joins them.
     made, checkpoint = demand.roles[0], sum(role.checkpoint_bytes for role in demand.roles)
     second = checkpoint if demand.steps > made.settings.checkpoint_every else 0
-    return disk_left(demand) + checkpoint + max(0, second - made.weight_bytes)
+    best = checkpoint * (getattr(demand.stage, "keep", "last") != "last")
+    return disk_left(demand) + best + checkpoint + max(0, second - made.weight_bytes)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import API, Stage
+from charter.launch.plan.rows import text_bytes
 from charter.launch.recipe import Recipe
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import Dtype, PpoSettings
+from charter.training.settings_pretrain import PretrainSettings
 
 BYTES: dict[Dtype | None, int] = {"float32": 4, "bfloat16": 2}
 
@@ -29,7 +31,11 @@ class Models:
 
     def shape(self, name: str) -> ModelShape:
         """A model that a stage trains has the shape that it starts from."""
-        return self.shape(self._stages[name].model) if name in self._stages else self._shapes[name]
+        return self.of(self._stages[name]) if name in self._stages else self._shapes[name]
+
+    def of(self, stage: Stage) -> ModelShape:
+        """The shape of a stage's own model."""
+        return stage.dimensions(text_bytes(stage)) if isinstance(stage, PretrainSettings) else self.shape(stage.model)
 
     def downloads(self) -> list[ModelShape]:
         """The Hub models that are not here yet."""
@@ -41,7 +47,7 @@ class Models:
             return False
         if stage.model in self._stages:
             return self._stages[stage.model].kind == "reward"
-        if any(isinstance(s, PpoSettings) and s.reward_model.model == stage.model for s in self._stages.values()):
+        if any(other.models().get("reward_model.model") == stage.model for other in self._stages.values()):
             return True
         folder = self._folders.get(stage.model)
         config = json.loads((folder / "config.json").read_bytes()) if folder else {}
@@ -55,8 +61,11 @@ class Models:
 
     def weight_bytes(self, stage: Stage, dtype: Dtype) -> int:
         """What `lay_out` takes: the size of all the models that the stage's rollout workers load."""
-        names = [stage.model] if isinstance(stage, PpoSettings) else list(stage.models().values())
-        return sum(shape.parameters for shape in self.distinct(names)) * BYTES[dtype]
+        return sum(shape.parameters for shape in self.distinct(sampled_by(stage))) * BYTES[dtype]
+
+
+def sampled_by(stage: Stage) -> list[str]:
+    return [stage.model, *stage.judges().values()] if isinstance(stage, PpoSettings) else list(stage.models().values())
 
 
 def _folder(name: str) -> Path | None:

@@ -47,14 +47,23 @@ class Rows:
         return self.of(stage) * (stage.rounds if isinstance(stage, ReviseSettings) else 1)
 
 
-def _count(source: Source) -> int | None:
-    """None for a Hub data set, and for one that would take seconds to count."""
-    path = {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
+def text_bytes(stage: Stage) -> int:
+    """The size of the stage's files. A source that is not a local file or folder counts as 100 MB."""
+    files = (file for source in stage.data for file in [_path(source), *_path(source).rglob("*")] if not file.is_dir())
+    return max(1, sum(file.stat().st_size if file.exists() else 10**8 for file in files))
+
+
+def _path(source: Source) -> Path:
+    return {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
         source.source, Path(source.source)
     )
-    if not path.exists():
+
+
+def _count(source: Source) -> int | None:
+    """None for a Hub data set, and for one that would take seconds to count."""
+    if not (path := _path(source)).exists():
         return None
-    if path.suffix in (".jsonl", ".ndjson", ".txt") and path.is_file():
+    if path.suffix in (".jsonl", ".ndjson", ".txt", ".md") and path.is_file():
         with path.open("rb") as file:
             return sum(not line.isspace() for line in file)
     rows = folder_rows(path / (source.data_dir or ""), source.split) if path.is_dir() else file_rows(path)

@@ -47,7 +47,7 @@ def _render(run: Run, stage: StageRecord) -> str:
     evaluations = [(other, title) for other in run.done("evaluate") if (title := _title_in(other, stage))]
     constitutions: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for other in lineage:
-        if hasattr(other.settings, "constitution"):
+        if getattr(other.settings, "constitution", None):
             constitutions.setdefault(tuple(other.principles.items()), []).append(other.name)
     base, earlier = stage.settings.model, {other.name: other for other in lineage}
     while base in earlier:
@@ -97,7 +97,7 @@ def _audits_a_teacher(audit: StageRecord, lineage: Sequence[StageRecord]) -> boo
     assert isinstance(audit.settings, AuditSettings)
     if audit.settings.of:
         return audit.settings.of in {stage.name for stage in lineage}
-    teachers = {stage.settings.models().get("reward_model.model") for stage in lineage}
+    teachers = {stage.settings.models().get(key) for stage in lineage for key in ("reward_model.model", "judge.model")}
     teachers |= {stage.name for stage in lineage if stage.kind == "reward"}
     teachers |= {stage.settings.model for stage in lineage if stage.kind == "label"}
     return audit.settings.model in teachers

@@ -14,7 +14,7 @@ from charter.launch.report.run import StageRecord
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-TRAINING = ("sft", "reward", "ppo")
+TRAINING = ("pretrain", "sft", "reward", "dpo", "ppo")
 POINTS = 400
 
 _PPO_SECTIONS = {
@@ -25,6 +25,13 @@ _HEADLINES = {
     "sft/loss": "Loss",
     "sft/grad_norm": "Gradient norm",
     "sft/lr": "Learning rate",
+    "pretrain/loss": "Loss",
+    "pretrain/accuracy": "Token accuracy",
+    "pretrain/lr": "Learning rate",
+    "dpo/loss": "Loss",
+    "dpo/accuracy": "Accuracy on the batch",
+    "dpo/log_ratio": "Log-ratio to the reference, nats an answer",
+    **{f"{kind}/validation_loss": "Validation loss" for kind in ("pretrain", "sft", "reward_model", "dpo")},
     "reward_model/loss": "Loss",
     "reward_model/accuracy": "Accuracy on the batch",
     "reward_model/grad_norm": "Gradient norm",
@@ -45,7 +52,9 @@ def sectioned(kind: str, metric: str) -> str:
     if metric in ("step", "time"):
         return metric
     if kind != "ppo":
-        return {"sft": "sft/", "reward": "reward_model/"}.get(kind, "data/") + metric
+        return f"{'reward_model' if kind == 'reward' else kind if kind in TRAINING else 'data'}/{metric}"
+    if metric.startswith(("reward_", "unjudged_")):
+        return f"reward/{metric}"
     if metric.startswith("value_"):
         return f"critic/{metric.removeprefix('value_')}"
     return f"{next((name for name, own in _PPO_SECTIONS.items() if metric in own), 'policy')}/{metric}"

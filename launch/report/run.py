@@ -13,7 +13,7 @@ from charter.launch.report.lines import rows
 from charter.launch.report.notes import read_principles, read_progress
 from charter.launch.run_folder import RunFolder, changed_keys
 
-_PATH_KEYS = {"model", "critic", "tagger", "writer", "constitution", "source", "data_dir"}
+_PATH_KEYS = {"model", "critic", "tagger", "writer", "constitution", "source", "data_dir", "file"}
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def outcome(stage: StageRecord) -> str:
     facts = [f"{counts[key]:,} {key}" for key in ("steps", "episodes") if key in counts]
     if "accuracy" in results:
         facts.append(f"{results['accuracy']:.0%} accuracy on {counts['held_out']:,} held-out pairs")
+    if "kept_step" in results:
+        facts.append(f"the weights are from step {results['kept_step']}, its best")
     if collapse := results.get("collapse"):
         facts.append(f"collapsed, so the weights are from step {collapse['kept_step']}")
     if "verdict" in results:

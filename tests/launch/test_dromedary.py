@@ -47,8 +47,10 @@ def writer(tmp_path, monkeypatch, in_process, stand_ins):
 
 
 def test_no_principle_exemplar_or_thought_reaches_a_training_row(redone, monkeypatch):
-    rows, step = [], Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda self, batches, *a: rows.extend(batches) or step(self, batches, *a))
+    rows, step = [], Trainer.accumulate
+    monkeypatch.setattr(
+        Trainer, "accumulate", lambda self, batches, *a: rows.extend(batches) or step(self, batches, *a)
+    )
     verbose = ["max_new_tokens=6", "min_chars=0", "keep_cut_off=true", "max_drop_share=0.9"]
     changes = [f"stages.verbose_answers.{key}" for key in verbose] + ["stages.evaluate.compare.prompted=self_align"]
     assert redone(*SMALL, *changes, recipe="dromedary-demo")[-3:] == ["verbose_answers", "verbose", "evaluate"]

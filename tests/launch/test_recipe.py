@@ -11,9 +11,16 @@ def test_every_shipped_recipe_loads_and_is_gated(name, monkeypatch, tmp_path):
     monkeypatch.setenv("CHARTER_DATA", str(tmp_path))
     recipe = load_recipe(name)
     kinds = {stage.kind for stage in recipe.stages.values()}
-    first = {"self_instruct", "red_team", "self_align"} if name.startswith("dromedary") else {"revise"}
-    feedback = {"label", "audit", "reward", "ppo"} if name == "dromedary-rlaif" or "revise" in first else set()
-    assert kinds == {*first, "generate", "sft", *feedback, "evaluate"}
+    self_align, rl = "self_instruct red_team self_align generate sft", "audit reward ppo"
+    expected = {
+        "constitutional-dpo": "revise generate sft label audit dpo",
+        "dromedary-rlaif": f"{self_align} label {rl}",
+        "dromedary": self_align,
+        "from-scratch": f"pretrain {rl}",
+        "rlhf": f"sft generate {rl}",
+        "": f"revise generate sft label {rl}",
+    }
+    assert kinds == {*next(own for start, own in expected.items() if name.startswith(start)).split(), "evaluate"}
     assert recipe.audits.mode == "gate"
 
 

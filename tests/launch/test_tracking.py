@@ -6,6 +6,7 @@ import pty
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 from contextlib import closing, contextmanager
@@ -65,7 +66,7 @@ def attempt(folder, mode, summary, *overrides, name="sft"):
         folder.open_stage(name, stage, {})
         tracking.start(name, stage.model_dump(mode="json"))
         with closing(StageProgress(name)) as progress:
-            yield StageJournal(path, tracking, progress)
+            yield StageJournal(path, tracking, progress, threading.Event())
         folder.write_summary(name, summary)
         if summary is DONE:
             tracking.show(exhibits(StageRecord(name, path, stage, summary)))

@@ -1,7 +1,11 @@
 """Real Ray actors and real DeepSpeed, against one process of plain PyTorch."""
 
+import ctypes
+import gc
 import json
-from itertools import accumulate
+import sys
+import threading
+import time
 from unittest import mock
 
 import numpy as np
@@ -242,30 +246,46 @@ def test_at_stage_3_a_frozen_model_is_sharded_and_equals_the_stock_model(ranks, 
     assert ranks.each(held_elements, "frozen") == pytest.approx([stock(folder).num_parameters() / 2] * 2, rel=0.01)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It asks glibc how much memory is allocated.")
 def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_files(ranks, tmp_path):
     def watch(trainer, folder):
-        """The most memory that new tensors take at once, while a model is loaded, sent and exported."""
-        activities = [torch.profiler.ProfilerActivity.CPU]
-        with (
-            mock.patch.multiple(defaults, TRANSFER_BUCKET_BYTES=2**18, EXPORT_FILE_BYTES=2**19),
-            torch.profiler.profile(activities=activities, profile_memory=True) as profile,
-        ):
+        """The most that the process has newly allocated, while a model is loaded, sent and exported."""
+        libc, seen, done = ctypes.CDLL(None), [], threading.Event()
+        libc.mallinfo2.restype = type("Info", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
+
+        def sample():
+            while not done.wait(0.001):
+                counts = libc.mallinfo2().counts
+                seen.append(counts[4] + counts[7])  # In mapped blocks, and on the heap.
+
+        gc.collect()
+        threading.Thread(target=sample).start()
+        with mock.patch.multiple(defaults, TRANSFER_BUCKET_BYTES=2**18, EXPORT_FILE_BYTES=2**21):
+            time.sleep(0.05)
             trainer.load("model", ModelSpec(folder / "start", "vocabulary", "float32"), settings, False)
             trainer._held["model"].network.requires_grad_(True)
             trainer.start_transfer("model")
             while trainer.gather_bucket():
                 trainer.bucket()
             trainer.export("model", folder / "end")
-        events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-        return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+        done.set()
+        return max(seen) - seen[0]
 
     # Stored in another dtype, so that the files cannot simply be mapped into memory.
     start = stock(
-        make_model(tmp_path / "start", "gpt_neox", hidden_size=128, num_hidden_layers=24, tie_word_embeddings=False)
+        make_model(
+            tmp_path / "start",
+            "gpt_neox",
+            hidden_size=384,
+            intermediate_size=384,
+            num_hidden_layers=16,
+            tie_word_embeddings=False,
+        )
     )
     start.half().save_pretrained(tmp_path / "start")
     settings, size = TrainerSettings(zero_stage=3), 4 * start.num_parameters()
-    assert [0.5 * size < peak < 0.8 * size for peak in ranks.each(watch, tmp_path)] == [True, True]
+    shares = [peak / size for peak in ranks.each(watch, tmp_path)]
+    assert 0.45 < min(shares) <= max(shares) < 0.8
     stored = json.loads((tmp_path / "end/model.safetensors.index.json").read_text())["weight_map"]
     assert len(set(stored.values())) > 8 and set(stored) == set(load_file(tmp_path / "start/model.safetensors"))
     torch.testing.assert_close(stock(tmp_path / "end").state_dict(), start.float().state_dict(), rtol=0, atol=0)

@@ -28,10 +28,12 @@ class ModelSpec:
     seed: int = 0
     new_head_scale: float | None = None
     """How large to draw a score head that the folder lacks. With None, lacking one is an error."""
+    dropout: bool = False
+    """Whether to train with the dropout that its config has."""
 
 
 def load_model(spec: ModelSpec, lora: LoraSettings | None = None, gather: Gather | None = None) -> PreTrainedModel:
-    """The model with tree attention and no dropout. It is on the CPU, unless ZeRO is sharding it as it loads."""
+    """The model with tree attention. It is on the CPU, unless ZeRO is sharding it as it loads."""
     model, missing = _from_pretrained(spec)
     torch.manual_seed(spec.seed)  # Only now, since loading draws more numbers under ZeRO-3 than without.
     if missing == {"score.weight"} and spec.new_head_scale is not None:
@@ -45,7 +47,7 @@ def load_model(spec: ModelSpec, lora: LoraSettings | None = None, gather: Gather
         _add_lora(model, lora)
     # Dropout goes by its rate and not by eval(), which would also switch gradient checkpointing off.
     for module in model.modules():
-        if isinstance(module, nn.Dropout):
+        if isinstance(module, nn.Dropout) and not spec.dropout:
             module.p = 0
     return model
 

@@ -1,7 +1,7 @@
 """A model read through a prefix tree: a policy gives token log-probabilities, and a scorer gives scalars."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +17,15 @@ FILLER = [Span.answer([0], [0])]
 """Run, and ignored, by a rank that has no work when the others do."""
 
 
+Detail = Literal["entropy", "likeliest"] | None
+"""What else to read from a policy: its entropy, or whether each target is its likeliest token."""
+
+
 class Reading(NamedTuple):
     """One number for each position that the spans read, span after span."""
 
     values: Tensor  # [reads] log-probabilities from a policy, scores from a scorer
-    entropy: Tensor | None = None  # [reads], without gradient
+    detail: Tensor | None = None  # [reads], without gradient
 
 
 class VocabularyHead(nn.Module):
@@ -35,13 +39,13 @@ class VocabularyHead(nn.Module):
         super().__init__()
         self.weight = model.get_output_embeddings().weight
 
-    def forward(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:
-        """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, entropy [reads]."""
+    def forward(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
+        """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, the detail [reads]."""
         rows = max(1, defaults.LOGITS_PER_CHUNK // self.weight.shape[0])
         chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
         # Backward recomputes each chunk's logits, except the last one's, which it needs first.
-        outputs = [checkpoint(self._chunk, *chunk, temperature, entropy, use_reentrant=False) for chunk in chunks[:-1]]
-        outputs.append(self._chunk(*chunks[-1], temperature, entropy))
+        outputs = [checkpoint(self._chunk, *chunk, temperature, detail, use_reentrant=False) for chunk in chunks[:-1]]
+        outputs.append(self._chunk(*chunks[-1], temperature, detail))
         return tuple(torch.cat(parts) for parts in zip(*outputs, strict=True))
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
@@ -49,11 +53,13 @@ class VocabularyHead(nn.Module):
         logits = project(hidden, self.weight).float()
         return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
 
-    def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, entropy: bool) -> tuple[Tensor, ...]:
+    def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
         logprobs = self.logprobs(hidden, temperature)
         chosen = logprobs.gather(1, targets[:, None])[:, 0]
-        if not entropy:
+        if not detail:
             return (chosen,)
+        if detail == "likeliest":
+            return chosen, (chosen.detach() == logprobs.detach().amax(-1)).float()
         return chosen, -logprobs.detach().exp().mul_(logprobs.detach()).sum(-1)
 
 
@@ -75,7 +81,7 @@ class Network(nn.Module):
         self.model = model
         self.head = ScoreHead(model) if hasattr(model, "score") else VocabularyHead(model)
 
-    def forward(self, spans: Sequence[Span], temperature: float = 1, entropy: bool = False) -> Reading:
+    def forward(self, spans: Sequence[Span], temperature: float = 1, detail: Detail = None) -> Reading:
         device = self.model.device
         tree = PrefixTree()
         branches = [tree.add(span.tokens) for span in spans]
@@ -88,4 +94,4 @@ class Network(nn.Module):
         if isinstance(self.head, ScoreHead):
             return Reading(self.head(hidden))
         targets = torch.tensor([token for span in spans for token in span.targets], device=device)
-        return Reading(*self.head(hidden, targets, temperature, entropy))
+        return Reading(*self.head(hidden, targets, temperature, detail))

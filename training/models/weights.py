@@ -90,10 +90,10 @@ def export(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], source
     model.config.architectures, model.config.dtype = [type(model).__name__], model.dtype
     model.config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    _write_weights(model, weights, folder)
+    write_weights(model, weights, folder)
 
 
-def _write_weights(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], folder: Path) -> None:
+def write_weights(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], folder: Path) -> None:
     """A file at a time, where `save_pretrained` would need the whole model in memory."""
     files: dict[Path, list[str]] = {}
     size = 0

@@ -53,7 +53,7 @@ class Engine:
             read = [(order[place], path[-spans[order[place]].reads :]) for place, path in wave]
             targets = torch.tensor([token for index, _ in read for token in spans[index].targets])
             hidden = cache.hidden[[node for _, nodes in read for node in nodes]]
-            (logprobs,) = head(hidden, targets.to(hidden.device), 1, False)
+            (logprobs,) = head(hidden, targets.to(hidden.device), 1, None)
             for (index, _), part in zip(read, logprobs.cpu().split([len(nodes) for _, nodes in read]), strict=True):
                 scores[index] = part.tolist()
         return scores

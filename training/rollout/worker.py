@@ -16,8 +16,8 @@ from charter.training.settings import ApiSettings, Location, RolloutSettings
 
 T = TypeVar("T")
 
-POLICY = "policy"
-"""The name of the generator that PPO samples from and updates."""
+POLICY = "the policy"
+"""The name of the generator that PPO samples from and updates. No stage or Hub model can have it."""
 
 
 class RolloutWorker:
@@ -49,17 +49,22 @@ class RolloutWorker:
         for generator in self._local.values():
             if forget := getattr(generator, "forget", None):  # vLLM's rounding varies with its batches anyway.
                 forget()
-        return job({**self._local, **self._served})
+        result = job({**self._local, **self._served})
+        self._yield_devices()
+        return result
 
     def roll_out(self, requests: Sequence[Request], sampling: Sampling) -> list[Sample]:
         """Sample from the policy, then leave the devices to any trainers that share them."""
         samples = self._local[POLICY].sample(requests, sampling)
-        if self._shared:
-            self._local[POLICY].sleep()
+        self._yield_devices()
         return samples
 
     def load_weights(self, bucket: Bucket, version: int) -> None:
         self._local[POLICY].load_weights(bucket, version)
+
+    def _yield_devices(self) -> None:
+        for generator in self._local.values() if self._shared else ():
+            generator.sleep()
 
     def _start(self, path: Path, settings: RolloutSettings, memory_share: float) -> NativeGenerator | VllmGenerator:
         if settings.engine == "native":

@@ -1,6 +1,5 @@
 """What the training stages share: their surroundings, the order of their rows, and the resumable step loop."""
 
-import math
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,6 @@ from charter.data_prep.records import R, check_drops, derive_seed
 from charter.data_prep.shelf import Shelf
 from charter.training.checkpoints import Checkpoints, Paused, atomically
 from charter.training.models.folder import ModelFolder
-from charter.training.objectives import Objective, Row
 from charter.training.roles import Learner
 from charter.training.trainer import Trainer
 from charter.training.workers import TrainerGroup
@@ -95,33 +93,30 @@ class Loop:
             learner.name: learner.settings.model_dump(include={"workers", "zero_stage", "offload", "dtype"})
             for learner in learners
         }
-        self.done, self.state = 0, state
+        self.done, self.state, self._kept = 0, state, 0
         if latest := self._checkpoints.latest():
             self._restore(*latest)
         workspace.journal.begin(self.done, steps)
 
-    def finish_step(self, metrics: Mapping[str, float]) -> None:
+    def finish_step(self, metrics: Mapping[str, float], save: bool = False, keep: bool = False) -> None:
+        """`save` asks for a checkpoint. `keep` asks for one that stays until another is kept."""
         self.done += 1
+        self._kept = self.done if keep else self._kept
         self._workspace.journal.log(self.done, metrics)
         pausing = self._workspace.journal.pausing
         # The last step is saved too, so that a failed export costs no training.
-        if pausing or self.done % self._every == 0 or self.done == self._steps:
-            saved = {"step": self.done, "layout": self._layout, "state": self.state}
+        if save or keep or pausing or self.done % self._every == 0 or self.done == self._steps:
+            saved = {"step": self.done, "layout": self._layout, "state": self.state, "kept": self._kept}
             with self._checkpoints.writing(self.done, saved) as folder:
                 self._workspace.trainers.each(Trainer.save, folder)
         if pausing:
             raise Paused
 
+    def return_to_kept(self) -> None:
+        """DeepSpeed's own loader wants a model that has not trained, so this reads the files as for another layout."""
+        if self._kept != self.done:
+            self._workspace.trainers.each(Trainer.restore, self._checkpoints.at(self._kept), reshard=True)
+
     def _restore(self, folder: Path, saved: dict[str, Any]) -> None:
         self._workspace.trainers.each(Trainer.restore, folder, reshard=saved["layout"] != self._layout)
-        self.done, self.state = saved["step"], saved["state"]
-
-
-def fit(learner: Learner, objective: Objective[Row], rows: Sequence[Row], seed: int, workspace: Workspace) -> int:
-    """Train on fixed rows for the set number of epochs, and return the number of steps."""
-    settings = learner.settings
-    steps = settings.epochs * math.ceil(len(rows) / settings.batch_size)
-    loop = Loop(workspace, [learner], steps)
-    for batch in islice(batches(rows, settings.batch_size, settings.epochs, seed), loop.done, None):
-        loop.finish_step(learner.step(objective, batch, loop.done + 1, steps))
-    return steps
+        self.done, self.state, self._kept = saved["step"], saved["state"], saved.get("kept", 0)

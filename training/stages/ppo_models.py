@@ -1,6 +1,4 @@
-"""PPO's four models, checked against each other and loaded."""
-
-from functools import partial
+"""PPO's models, checked against each other and loaded."""
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Record
@@ -8,33 +6,29 @@ from charter.training.models.loading import ModelSpec
 from charter.training.roles import Learner, Role
 from charter.training.settings import PpoSettings
 from charter.training.stages.loop import Workspace
+from charter.training.stages.reference import Reference
 
 
 class PpoModels:
     """The reference and the critic read the policy's own tokens. The reward model reads text, so it may differ."""
 
     def __init__(self, settings: PpoSettings, workspace: Workspace) -> None:
-        folders = {key.removesuffix(".model"): workspace.models[name] for key, name in settings.models().items()}
-        policy, reward = folders["model"], folders["reward_model"]
-        reference = folders.get("reference", policy)
-        critic = folders.get("critic") or (reward if reward.shares_tokens_with(policy) else policy)
-        for role, folder in {"reference": reference, "critic": critic}.items():
-            if not folder.shares_tokens_with(policy):
-                raise CharterError(f"The {role}, {folder.path}, must have the same tokenizer as the policy.")
-        self.reward_folder, self._chat = reward, policy.chat
-        context = min(settings.max_length, policy.context, reference.context, critic.context)
-        self._prompt_limit, self._answer_limit = context - settings.max_new_tokens, settings.max_new_tokens
+        folders = {key: workspace.models.get(name) for key, name in settings.models().items()}
+        policy, reward = workspace.models[settings.model], folders.get("reward_model.model")
+        reference = Reference(settings, settings.reference, workspace)
+        critic = folders.get("critic.model") or (reward if reward and reward.shares_tokens_with(policy) else policy)
+        if not critic.shares_tokens_with(policy):
+            raise CharterError(f"The critic, {critic.path}, must have the same tokenizer as the policy.")
+        self.reward_folder, self.chat, self._answer_limit = reward, policy.chat, settings.max_new_tokens
+        self.context = min(settings.max_length, policy.context, reference.folder.context, critic.context)
 
         group, trainer, seed = workspace.trainers, settings.trainer, settings.seed
-        spec = ModelSpec(reward.path, "score", settings.reward_model.dtype or trainer.dtype)
-        self.reward = Role(group, "reward", spec, trainer)
+        self.reward = None
+        if reward and settings.reward_model:
+            spec = ModelSpec(reward.path, "score", settings.reward_model.dtype or trainer.dtype)
+            self.reward = Role(group, "reward", spec, trainer)
         self.policy = Learner(group, "policy", ModelSpec(policy.path, "vocabulary", trainer.dtype, seed), trainer)
-        dtype = settings.reference.dtype or self.policy.settings.dtype
-        if trainer.lora and (reference.path, dtype) == (policy.path, self.policy.settings.dtype):
-            self.read_reference = partial(self.policy.read, base=True)
-        else:
-            spec = ModelSpec(reference.path, "vocabulary", dtype)
-            self.read_reference = partial(Role(group, "reference", spec, trainer).read)
+        self.read_reference = reference.load(self.policy)
         # A critic with no trained head starts by predicting 0, the mean of centred scores.
         spec = ModelSpec(critic.path, "score", settings.critic_trainer.dtype, seed, new_head_scale=0)
         self.critic = Learner(group, "critic", spec, settings.critic_trainer) if settings.advantage == "gae" else None
@@ -42,10 +36,7 @@ class PpoModels:
 
     def admit(self, prompt: Record) -> Record | str:
         """The prompt, if every model has room for it and an answer."""
-        reward = self.reward_folder
-        fits = len(self._chat.prompt(prompt.messages)) <= self._prompt_limit
-        return (
-            prompt
-            if fits and len(reward.chat.prompt(prompt.messages)) < reward.context - self._answer_limit
-            else "too_long"
-        )
+        rooms = [(self.chat, self.context)]
+        rooms += [(self.reward_folder.chat, self.reward_folder.context - 1)] if self.reward_folder else []
+        fits = all(len(chat.prompt(prompt.messages)) + self._answer_limit <= room for chat, room in rooms)
+        return prompt if fits else "too_long"

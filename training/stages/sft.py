@@ -10,7 +10,8 @@ from charter.training.models.loading import ModelSpec
 from charter.training.objectives import Demonstration, imitation_loss, terms
 from charter.training.roles import Learner
 from charter.training.settings import SftSettings
-from charter.training.stages.loop import Outcome, Workspace, encode_all, fit
+from charter.training.stages.fitting import encode_and_split, fit
+from charter.training.stages.loop import Outcome, Workspace
 from charter.training.tree.prefix_tree import Span
 
 
@@ -18,11 +19,11 @@ def sft(conversations: Sequence[Record], settings: SftSettings, workspace: Works
     model = workspace.models[settings.model]
     limit = min(settings.max_length, model.context)
     encode = partial(demonstration, chat=model.chat, limit=limit, all_turns=settings.turns == "all")
-    rows, outcome = encode_all(conversations, encode, settings.max_drop_share)
+    rows, held_out, outcome = encode_and_split(conversations, encode, settings)
 
     spec = ModelSpec(model.path, "vocabulary", settings.trainer.dtype, settings.seed)
     policy = Learner(workspace.trainers, "policy", spec, settings.trainer)
-    outcome.counts["steps"] = fit(policy, imitation_loss, rows, settings.seed, workspace)
+    fit(policy, imitation_loss, rows, held_out, settings, workspace, outcome)
     outcome.counts["answer_tokens"] = sum(map(terms, rows))
     workspace.export(policy)
     return outcome

@@ -114,7 +114,7 @@ def test_a_bad_row_says_why(shape, row, reason):
         ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "chosen": 1, "rejected": 0}, "not a vote"),
-        ("preferences", {"prompt": "Hi", "responses": ["a", "b", "c"], "ranking": [2, 0, 1]}, "needs two answers"),
+        ("preferences", {"prompt": "Hi", "responses": ["a", "b", "c"], "ranking": [2, 0, 1]}, "give 'ranks'"),
     ],
 )
 def test_other_layouts_are_refused_rather_than_misread(shape, row, reason):

@@ -11,7 +11,7 @@ from charter.data_prep.generator import Question, Request
 from charter.data_prep.records import user
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import FAMILIES, ModelFolder
-from charter.training.models.weights import buckets, plain_weights
+from charter.training.models.weights import pack, plain_weights
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from tests.tiny import make_tokenizer, stock, stock_logprobs
 from tests.training.rollout.engines import VLLM, loaded, make_wide_model, needs_vllm, settings_for
@@ -64,7 +64,7 @@ def change_and_send(model, worker, version, chosen=lambda name: True):
         if chosen(name):
             weight = model.get_parameter(name)
             weight += 0.05 * torch.randn_like(weight)
-            worker.load_weights(*buckets([(name, weight.detach().clone())]), version)
+            worker.load_weights(pack({name: weight.detach().clone()}), version)
 
 
 def is_adapted(name):

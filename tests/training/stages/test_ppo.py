@@ -143,13 +143,13 @@ def test_a_reward_model_with_another_size_and_tokenizer_scores_the_text(settings
 
 
 def test_the_trainer_gets_the_sampled_tokens_and_not_their_text_again(settings_for, workspace, monkeypatch):
-    trained, step = [], Trainer.step
+    trained, step = [], Trainer.accumulate
 
     def watched_step(self, batches, role, *args):
         trained.extend(list(row.spans[0].targets) for rows in batches for row in rows if role == "policy")
         return step(self, batches, role, *args)
 
-    monkeypatch.setattr(Trainer, "step", watched_step)
+    monkeypatch.setattr(Trainer, "accumulate", watched_step)
     settings = settings_for(steps=1)
     run(settings, workspace(settings), pool := Watched())
     assert sorted(trained) == sorted(sample.token_ids for _, sample in pool.seen)
@@ -180,14 +180,14 @@ def test_under_lora_the_reference_is_the_policys_frozen_base(settings_for, works
 def test_with_overlap_the_next_step_is_drawn_before_this_one_trains_and_is_reweighted(
     settings_for, workspace, monkeypatch
 ):
-    seen, step = [], Trainer.step
+    seen, step = [], Trainer.accumulate
 
     def watched_step(self, batches, role, *args):
         if role == "policy":
             seen.append((len(pool.seen), [row for rows in batches for row in rows]))
         return step(self, batches, role, *args)
 
-    monkeypatch.setattr(Trainer, "step", watched_step)
+    monkeypatch.setattr(Trainer, "accumulate", watched_step)
     monkeypatch.setattr(ppo_module, "whiten", lambda episodes: list(map(np.ones_like, episodes)))
     settings = settings_for(overlap=True, max_importance=1.1, trainer={"batch_size": 8})
     steps = run(settings, workspace(settings), pool := Watched())

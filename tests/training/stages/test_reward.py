@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -10,6 +12,7 @@ from charter.training.models.loading import ModelSpec, load_model
 from charter.training.models.networks import Network
 from charter.training.settings import RewardSettings
 from charter.training.stages import reward as stage
+from charter.training.stages.comparisons import compare, split
 from charter.training.tree.prefix_tree import Span
 from tests.tiny import CHATML, INST, make_model, make_tokenizer, stock
 
@@ -66,7 +69,8 @@ def test_soft_labels_set_the_size_of_the_gap(workspace, llama):
 
 def test_no_conversation_is_both_trained_on_and_held_out(llama):
     chat = ModelFolder(llama).chat
-    train, held_out = stage._split([stage._encode(pair, chat, 500) for pair in pairs()], settings_for(llama))
+    rows = [compare(pair, partial(stage.transcript, chat=chat), 500) for pair in pairs()]
+    train, held_out = split(rows, settings_for(llama))
     assert (len(train), len(held_out)) == (32, 8)
     assert not {pair.opener for pair in train} & {pair.opener for pair in held_out}
 

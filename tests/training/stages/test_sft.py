@@ -71,9 +71,6 @@ def test_a_run_that_crashes_resumes_with_the_same_losses_across_uneven_epochs(wo
         sft(CHATS, settings, crashing)
     assert [path.name for path in (tmp_path / "stage/checkpoints").iterdir()] == ["step-4"]
 
-    resharded = settings_for(llama, {"zero_stage": 2})
-    with pytest.raises(CharterError, match="written with zero_stage=0"):
-        sft(CHATS, resharded, workspace(resharded))
     sft(CHATS, settings, resumed := workspace(settings))
     assert resumed.journal.steps == {step: whole.journal.steps[step] for step in range(5, 10)}
 
@@ -117,6 +114,6 @@ def test_a_lora_export_equals_the_adapter_that_it_was_merged_from(targets, works
     settings = settings_for(base, {"lora": {"rank": 4, "alpha": 8, "targets": targets}, "lr": 0.02, "epochs": 5})
     sft(CHATS, settings, workspace(settings))
     prompt, answer = [9, 40, 77, 5], [120, 8, 33, 200]
-    ((adapted,),) = trainers.each(Trainer.read, [[Span.answer(prompt, answer)]], "policy", 1.0)
+    ((adapted,),) = trainers.each(Trainer.read, [[Span.answer(prompt, answer)]], "policy", 1.0, False)
     merged, before = (stock_logprobs(stock(path), prompt, answer).tolist() for path in (tmp_path / "stage/model", base))
     assert merged == pytest.approx(adapted.tolist(), abs=1e-4) and merged != pytest.approx(before, abs=0.1)

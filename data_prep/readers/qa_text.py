@@ -1,0 +1,55 @@
+"""Text files that are more than a prompt a line: questions and answers between markers, and running text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from charter.data_prep.readers.shapes import BadRow
+
+QUESTION_END, ANSWER_END = "<VOP>", "<END>"
+_MARKER = re.compile(f"({QUESTION_END}|{ANSWER_END})", re.IGNORECASE)
+_MAX_DOCUMENT = 2**16
+
+
+def has_markers(text: str) -> bool:
+    """A prompt may mention a marker. A file of exchanges has a line that ends on a question's, or on both."""
+    return bool(re.search(rf"{QUESTION_END}(.*{ANSWER_END})?\s*$", text, re.IGNORECASE | re.MULTILINE))
+
+
+def exchanges(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """(the line where it starts, a row). A missing marker spoils only the exchange that lacks it."""
+    texts: list[str] = []
+    text, start = "", 0
+    for number, line in enumerate(lines, 1):
+        for piece in _MARKER.split(line):
+            start = start or (number if piece.strip() else 0)
+            if piece.upper() not in (QUESTION_END, ANSWER_END):
+                text += piece
+                continue
+            texts, text = [*texts, text], ""
+            if piece.upper() == ANSWER_END:
+                yield start, _exchange(texts)
+                texts, start = [], 0
+    if start:
+        yield start, BadRow(f"the file ends before this exchange's {ANSWER_END}")
+
+
+def _exchange(texts: list[str]) -> Any:
+    if len(texts) == 2:
+        return {"messages": [{"role": "user", "content": texts[0]}, {"role": "assistant", "content": texts[1]}]}
+    if len(texts) == 1:
+        return BadRow(f"there is no {QUESTION_END} after the question")
+    return BadRow(f"there is a second {QUESTION_END} before this exchange's {ANSWER_END}")
+
+
+def paragraphs(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+    """(the line where it starts, a row). Text with no empty lines is cut between lines, so that memory is bounded."""
+    text, start = "", 0
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            text, start = text + line, start or number
+        if text and (not line.strip() or len(text) > _MAX_DOCUMENT):
+            yield start, {"text": text}
+            text, start = "", 0
+    if text:
+        yield start, {"text": text}
