@@ -19,6 +19,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
+from benchmarks.speed.training import write_scorer
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.sources import read_source
 from charter.data_prep.settings import GenerateSettings
@@ -32,7 +33,6 @@ from charter.launch.recipe import Recipe, load_recipe
 from charter.launch.runtime.groups import Runtime
 from charter.training import hardware
 from charter.training.models.folder import ModelFolder
-from charter.training.models.loading import ModelSpec, load_model
 from charter.training.settings import PpoSettings, RewardSettings, SftSettings
 from charter.training.stages.loop import Workspace
 from charter.training.stages.ppo import ppo
@@ -76,7 +76,7 @@ def measure(case: str, model: Path) -> Iterator[tuple[str, float, float]]:
         scratch = Path(name)
         given = [f"model={model}", f"data={_data(kind, scratch)}", "audits=none"]
         given += (_SAMPLING if kind == "generate" else _TRAINING).split()
-        given += [f"reward_model={_scorer(model, scratch)}"] if kind == "ppo" else []
+        given += [f"reward_model={write_scorer(model, scratch)}"] if kind == "ppo" else []
         recipe = load_recipe(kind, [*given, *own])
         (stage,) = plan(recipe, Cluster(gpus_per_node=hardware.gpus())).stages
         if stage.memory is None or stage.placement is None:
@@ -128,13 +128,6 @@ def _data(kind: str, scratch: Path) -> Path:
         {"prompt": f"Row {row}"} | {key: " ".join(rng.choices(_WORDS, k=words)) for key in long} for row in range(count)
     ]
     (path := scratch / "data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
-
-
-def _scorer(model: Path, scratch: Path) -> Path:
-    """The model with an untrained score head, which takes the same memory as a trained one."""
-    load_model(ModelSpec(model, "score", "bfloat16", new_head_scale=1)).save_pretrained(path := scratch / "scorer")
-    ModelFolder(model).chat.tokenizer.save_pretrained(path)
     return path
 
 

@@ -52,6 +52,10 @@ class Record(BaseModel):
         """The first user turn."""
         return next(message.content for message in self.messages if message.role == "user")
 
+    @property
+    def texts(self) -> list[str]:
+        return [message.content for message in self.messages]
+
     def to_line(self) -> str:
         return self.model_dump_json(exclude_defaults=True) + "\n"
 
@@ -101,6 +105,10 @@ class Document(Record):
     @property
     def opener(self) -> str:
         return self.text
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.text]
 
 
 class Quiz(Record):

@@ -31,7 +31,8 @@ def from_cell(cell: str) -> str:
 def write_sheet(path: Path, rows: Iterable[Samples], width: int) -> None:
     """A prompt with fewer than two different answers has nothing to rank."""
     numbers = range(1, width + 1)
-    header = ["id", "prompt", *(f"{name}_{n}" for n in numbers for name in ("response", "rank")), "tag", "dialogue"]
+    header = ["id", "prompt", *(f"{name}_{n}" for n in numbers for name in ("response", "rank"))]
+    header += ["tag", "cut_off", "dialogue"]
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # Without the mark, Excel assumes a local code page.
         writer = csv.DictWriter(file, header, quoting=csv.QUOTE_ALL)
         writer.writeheader()
@@ -39,6 +40,8 @@ def write_sheet(path: Path, rows: Iterable[Samples], width: int) -> None:
             if len(answers := list(dict.fromkeys(row.samples))) > 1:
                 cells = {"id": row.id, "tag": row.tag or "", **_prompt_cells(row.messages)}
                 cells |= {f"response_{n}": answer for n, answer in enumerate(answers, 1)}
+                unfinished = {row.samples[place] for place in row.provenance.get("cut_off", ())}
+                cells["cut_off"] = " ".join(str(n) for n, answer in enumerate(answers, 1) if answer in unfinished)
                 writer.writerow({name: as_cell(text) for name, text in cells.items()})
 
 
@@ -66,4 +69,9 @@ def read_sheet_row(columns: dict[str, Any]) -> dict[str, Any]:
     elif "prompt" in cells and "messages" not in cells:
         cells["messages"] = [{"role": "user", "content": cells["prompt"]}]
     cells.pop("prompt", None)
-    return cells | {"responses": [cells[f"response_{n}"] for n in numbers], "ranks": [] if None in ranks else ranks}
+    cells["responses"] = [cells[f"response_{n}"] for n in numbers]
+    if unfinished := re.findall(r"\d+", str(cells.get("cut_off", ""))):
+        cells["provenance"] = {"cut_off": [place for place, n in enumerate(numbers) if str(n) in unfinished]}
+    if None in ranks and "p_first" in cells:
+        return cells
+    return cells | {"ranks": [] if None in ranks else ranks}

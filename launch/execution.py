@@ -1,5 +1,6 @@
 """Handing each kind of stage the workers that it needs."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -21,6 +22,7 @@ from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.plan import Models
 from charter.launch.recipe import Recipe
 from charter.launch.runtime.groups import Runtime
+from charter.launch.timing import STARTING, breakdown
 from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
@@ -57,6 +59,10 @@ class Executor:
     def close(self) -> None:
         self._runtime.close()
 
+    def time_spent(self, seconds: float) -> dict[str, float]:
+        """Of the `seconds` since the latest `prepare`."""
+        return breakdown(self._runtime.waits, seconds)
+
     def prepare(self, name: str, inputs: StageInputs) -> Callable[[Journal], Outcome]:
         """Start the workers that the stage needs, unless they are running, and return its work."""
         stage = self._recipe.stages[name]
@@ -64,7 +70,13 @@ class Executor:
         scores = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
         size = self._sampled_bytes(name, stage) if self._recipe.rollout.engine == "vllm" else 0
         layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
+        began = time.monotonic()
         trainers, pool = self._runtime.groups(layout)
+        for group in filter(None, (trainers, pool)):
+            with suppress(WorkerLost):  # It died while idle, and has been replaced.
+                group.each(id)
+        self._runtime.waits.clear()
+        self._runtime.waits[STARTING] = time.monotonic() - began
         rollout = self._recipe.rollout.model_copy(update={"tensor_parallel": layout.tensor_parallel})
 
         def unload() -> None:

@@ -138,6 +138,7 @@ def _run_stage(
         raise CharterError(f"{name}: {error}") from error
     finally:
         summary["seconds"] = round(time.monotonic() - started, 2)
+        summary["time"] = executor.time_spent(summary["seconds"])
         folder.write_summary(name, summary)
         if tracker.is_on and summary["status"] == "done":
             with _inessential("W&B's tables and plots"):

@@ -66,6 +66,7 @@ _INPUT_KEYS = {
     *("model", "critic", "reward_model", "reference", "judge", "tagger", "writer", "compare"),
     *("constitution", "data", "source", "hhh", "truthfulqa", "pretraining_data", "reward_function", "file"),
 }
+_OPTIONAL = ("judge", "reward_model", "reward_function")
 _RESERVED_NAMES = ("logs", "superseded", "wandb")
 
 
@@ -137,12 +138,12 @@ def _override(config: Any, override: str) -> None:
     key, _, value = override.partition("=")
     parts = key.split(".")
     for end, part in enumerate(parts, 1):
-        path, short = ".".join(parts[:end]), _SHORTHANDS.get("data" if part.isdigit() else part)
+        path, short = ".".join(parts[:end]), _SHORTHANDS.get(parts[end - 2] if part.isdigit() else part)
         current = OmegaConf.select(config, path) if short else None
         if end < len(parts) and isinstance(current, str):
             OmegaConf.update(config, path, {short: current}, merge=False)
         elif end == len(parts) and OmegaConf.is_dict(current) and short != "source" and not value.startswith("{"):
-            override = override if (part, value) == ("judge", "null") else f"{key}.{short}={value}"
+            override = override if value == "null" and part in _OPTIONAL else f"{key}.{short}={value}"
     config.merge_with_dotlist([override])
 
 
@@ -232,7 +233,7 @@ def _validate(content: dict[str, Any], alone: bool) -> Recipe:
         problems = check_links(stages, recipe.show, recipe.api) + [
             f"No stage of this recipe takes '{key}'."
             for key in inherited
-            if not any(stage.inherits(key) for stage in stages.values())
+            if not any(stage.inherits(key) and getattr(stage, key) is not None for stage in stages.values())
         ]
     if problems:
         raise CharterError("\n".join(problems))

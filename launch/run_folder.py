@@ -156,7 +156,7 @@ class RunFolder:
         if not (path := self.path / name / "sheet.csv").exists():
             with atomically(path) as scratch, (self.path / name / "data.jsonl").open("rb") as lines:
                 write_sheet(scratch, map(Samples.model_validate_json, lines), width)
-        log.info("%s: rank each row's answers in %s, with 1 for the best", name, path)
+        log.info("%s: copy %s, and rank each row's answers in the copy, with 1 for the best", name, path)
 
     def clear_scratch(self, name: str) -> None:
         """Delete what a finished stage needed only for resuming."""

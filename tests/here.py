@@ -10,7 +10,7 @@ class Here:
     cluster = Cluster()
 
     def __init__(self, trainers):
-        self._trainers, self._pool = trainers, InProcess(RolloutWorker())
+        self._trainers, self._pool, self.waits = trainers, InProcess(RolloutWorker()), {}
 
     def groups(self, layout):
         return self._trainers if layout.trainers else None, self._pool if layout.rollout else None

@@ -1,23 +1,51 @@
 """The benchmarks run, on a tiny model. Nothing here asserts a speed."""
 
+from functools import partial
+
 import pytest
 
-from benchmarks import comparison, generate, reward
-from benchmarks.task import Task, Workload
+from benchmarks.speed import comparison, data_stages
+from benchmarks.speed.comparison import Environment, Run
+from benchmarks.speed.peer_engines import Generate, peer
+from benchmarks.speed.task import Lap, Task, Workload
+from benchmarks.speed.workloads import TRANSFORMERS, TRL, WORKLOADS
+from charter.data_prep.generator import Question
 from charter.data_prep.records import Preference, user
+from tests.tiny import make_model
+
+PAIRS = [Preference(id=str(n), messages=[user(f"q {n}")], responses=("good", "bad"), p_first=1) for n in range(32)]
+
+
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    return Task(make_model(tmp_path_factory.mktemp("long"), max_position_embeddings=8192), PAIRS, "float32", 2)
 
 
 @pytest.mark.usefixtures("trainers")
-@pytest.mark.parametrize("workload", [reward.WORKLOAD, generate.WORKLOAD])
-def test_both_sides_do_their_work(workload, llama):
-    pairs = [Preference(id=str(n), messages=[user(f"q {n}")], responses=("good", "bad"), p_first=1) for n in range(32)]
-    task = Task(llama, pairs, "float32")
-    assert min(side(task) for side in (workload.ours, next(iter(workload.peer_settings.values())))) > 0
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_side_does_its_work_once_for_each_repeat(name, task, monkeypatch):
+    if work := data_stages.WORK.get(name):
+        monkeypatch.setitem(
+            data_stages.WORK, name, type(work)(work.stage, 2, work.settings | {"max_new_tokens": 4}, work.constitution)
+        )
+    peers = [
+        next(iter(settings.values())) for own, settings in WORKLOADS[name].peers.items() if own in (TRL, TRANSFORMERS)
+    ]
+    for side in (WORKLOADS[name].ours, *peers):
+        assert [lap.units > 0 and lap.seconds > 0 for lap in side(task)] == [True, True]
 
 
-def test_the_ratio_is_of_medians_against_the_peers_fastest_settings(monkeypatch):
-    rates = {"ours": iter([9, 6, 1]), "slow": iter([1]), "fast": iter([2, 3, 4])}
-    monkeypatch.setattr(comparison, "_run", lambda name, *_: comparison._Run(next(rates[name]), 1))
-    workload = Workload("rows/s", None, "peer", {"slow": None, "fast": None})
-    result = comparison.compare(workload, Task(None, [], "float32"), repeats=3)
+def test_the_peers_shared_prefix_changes_no_verdict(task):
+    questions = [Question([user(f"the cat sat {'on ' * n}")], ["A", "B"], "The better response is (") for n in range(3)]
+    ours, theirs = (
+        make(task).score(questions) for make in (data_stages.native, partial(peer, engine=Generate, batch=2))
+    )
+    assert [*map(partial(pytest.approx, abs=1e-4), theirs)] == ours
+
+
+def test_the_ratio_is_of_medians_against_the_peers_fastest_settings(monkeypatch, task):
+    rates = {"ours": [9, 6, 1], "peer, slow": [1], "peer, fast": [2, 3, 4]}
+    monkeypatch.setattr(comparison, "run", lambda title, *_, **__: Run([Lap(rate, 1) for rate in rates[title]], 1))
+    workload = Workload("rows/s", None, {"peer": {"slow": None, "fast": None}, "absent": {}})
+    (result,) = comparison.compare(workload, task, {"peer": Environment()})
     assert (result["ratio"], result["peer_settings"], result["theirs"]["max"]) == (2, "fast", 4)

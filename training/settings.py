@@ -222,7 +222,7 @@ class PpoSettings(TrainingStage):
     reward_model: RewardModel | None = None
     judge: RewardJudge | None = None
     constitution: str | None = None
-    reward_function: Annotated[list[RewardFunction], BeforeValidator(as_list)] = []
+    reward_function: Annotated[list[RewardFunction], BeforeValidator(lambda given: as_list(given or []))] = []
     pretraining_data: Sources | None = None
     pretraining_coef: PositiveFloat = 1
     pretraining_rows: PositiveInt = 8

@@ -5,20 +5,20 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers import qa_text
-from charter.data_prep.readers.shapes import PROMPT_COLUMNS, TYPE_COLUMN, BadRow, column_name
+from charter.data_prep.readers.shapes import PROMPT_COLUMNS, TEXT_COLUMN, TYPE_COLUMN, BadRow, column_name
 
 Rows = Iterator[tuple[str, Any]]
 """(place, row). A row that cannot be parsed comes as a `BadRow`, so that it is counted with the others."""
 
 _MAX_CELL, _SNIFFED_CHARACTERS = 2**24, 2**16
-_HEADERS = {*PROMPT_COLUMNS, TYPE_COLUMN}
+_HEADERS = frozenset({*PROMPT_COLUMNS, TYPE_COLUMN})
 _PROSE = (".txt", ".md")
 
 
@@ -71,10 +71,10 @@ def _text(path: Path, running: bool = False) -> Rows:
         yield from ((f"{path}:{number}", row) for number, row in rows)
 
 
-def _table(path: Path) -> Rows:
+def _table(path: Path, headers: Set[str] = _HEADERS) -> Rows:
     csv.field_size_limit(_MAX_CELL)
     with open_text(path) as file:
-        skipped, delimiter, header = _find_header(path, file)
+        skipped, delimiter, header = _find_header(path, file, headers)
         reader = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
         place = f"{path}:{skipped + 1}"
         try:
@@ -88,7 +88,7 @@ def _table(path: Path) -> Rows:
             raise CharterError(f"{place}: {error}. Check the quotes.") from None
 
 
-def _find_header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, file: TextIO, headers: Set[str]) -> tuple[int, str, list[str]]:
     """Read up to the first line that names a prompt column, which also shows what separates the cells."""
     widest = dict.fromkeys("\t,;|", 0)  # Tab wins a tie, so that a lone column's text may hold commas.
     for number, line in enumerate(file, 1):
@@ -96,7 +96,7 @@ def _find_header(path: Path, file: TextIO) -> tuple[int, str, list[str]]:
             names = [column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
             width = sum(map(bool, names))
             # Titles may come first. After a full row, though, a cell that says "question" is data.
-            if _HEADERS.intersection(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
+            if not headers.isdisjoint(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
                 if twice := next((name for name in names if name and names.count(name) > 1), None):
                     raise CharterError(f"{path}:{number}: two columns are named '{twice}'.")
                 return number, delimiter, names
@@ -133,6 +133,8 @@ def container(name: str) -> str:
 def file_rows(path: Path, running_text: bool = False) -> Rows:
     if running_text and container(path.name) in _PROSE:
         return _text(path, running=True)
+    if running_text and READERS.get(container(path.name)) is _table:
+        return _table(path, _HEADERS | {TEXT_COLUMN})
     if container(path.name) not in READERS:
         raise CharterError(f"Cannot tell the format of {path}. Data files end in: {', '.join(READERS)}.")
     return READERS[container(path.name)](path)
@@ -142,15 +144,15 @@ def folder_rows(folder: Path, split: str | None, running_text: bool = False) -> 
     """The rows of a folder's data files: those named for `split`, else those named for "train", else all."""
     if (folder / "summary.json").exists() and (folder / "data.jsonl").exists():
         return file_rows(folder / "data.jsonl")
-    files = [
-        path.relative_to(folder)
-        for path in sorted(folder.rglob("*"))
-        # In a folder of rows, a text file is usually a note.
-        if container(path.name) in READERS.keys() - {".txt"} or (running_text and container(path.name) in _PROSE)
-    ]
-    files = [path for path in files if not any(part.startswith(".") for part in path.parts)]
+    every = (path.relative_to(folder) for path in sorted(folder.rglob("*")))
+    visible = [path for path in every if not any(part.startswith(".") for part in path.parts)]
+    # Beside files of rows, a text file is usually a note.
+    files = [path for path in visible if container(path.name) in READERS.keys() - {".txt"}]
     word = re.compile(rf"(?<![^\W_]){re.escape(split or 'train')}(?![^\W_])", re.IGNORECASE)
     named = [path for path in files if word.search(str(path))]
+    if running_text and not files:  # A title may have any word in it, so a split is a whole name here.
+        files = [path for path in visible if container(path.name) in _PROSE]
+        named = [path for path in files if (split or "train") in (part.partition(".")[0] for part in path.parts)]
     chosen = named if named or split else files
     if not chosen:
         raise CharterError(f"{folder} has no data files" + (f" named for the split '{split}'." if split else "."))

@@ -12,8 +12,11 @@ _MAX_DOCUMENT = 2**16
 
 
 def has_markers(text: str) -> bool:
-    """A prompt may mention a marker. A file of exchanges has a line that ends on a question's, or on both."""
-    return bool(re.search(rf"{QUESTION_END}(.*{ANSWER_END})?\s*$", text, re.IGNORECASE | re.MULTILINE))
+    """A prompt may mention a marker. A file of exchanges has lines that end on them."""
+    ends = [
+        bool(re.search(rf"{marker}\s*$", text, re.IGNORECASE | re.MULTILINE)) for marker in (QUESTION_END, ANSWER_END)
+    ]
+    return ends[0] or (ends[1] and QUESTION_END in text.upper())
 
 
 def exchanges(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:

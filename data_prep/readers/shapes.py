@@ -31,7 +31,7 @@ PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
 TYPE_COLUMN = "question_type"
 _ANSWER_COLUMNS = ("completion", "response", "answer", "output")
 _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
-_ORDERING_COLUMNS = ("rank", "ranking", "rankings", "order", "score", "scores", "rating", "ratings", "label", "labels")
+_ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 _ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
 _SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
@@ -76,7 +76,8 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
             return [Document(id=digest(text), messages=[], text=text)]
         shape = "conversations"
     try:
-        columns = _from_sheet(columns) if "response_1" in columns and "responses" not in columns else columns
+        if "responses" not in columns and any(re.fullmatch(r"response_\d+", name) for name in columns):
+            columns = _from_sheet(columns)
         _adopt_benchmark_names(columns)
         _refuse_misreadings(columns, shape)
         row = _parse(columns)
@@ -102,13 +103,15 @@ def read_row(raw: Any, shape: Shape) -> list[Record]:
 def _from_sheet(columns: dict[str, Any]) -> dict[str, Any]:
     try:
         return read_sheet_row(columns)
-    except ValueError as problem:
+    except (TypeError, ValueError) as problem:
         raise BadRow(str(problem)) from None
 
 
 def _prefer_revision(row: _Row, provenance: Any) -> None:
     """A record that `revise` wrote is a preference for its revision over the first answer."""
     if isinstance(provenance, dict) and {"critique", "answer"} <= provenance.keys() and len(row.answers) == 1:
+        if provenance.get("round", 1) != 1 and "first_answer" not in provenance:
+            raise Unlabelled("no_first_answer")  # Its `answer` is the round before's revision.
         row.answers.append(_text(provenance.get("first_answer", provenance["answer"])))
         row.p_first = 1.0
 
@@ -169,14 +172,10 @@ def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:
                 raise BadRow(f"'{name}' would be left out of the prompt; move it into the prompt, or remove it")
     if shape == "conversations" and str(columns.get("label")).lower() == "false":
         raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
-    ordering = next((name for name in _ORDERING_COLUMNS if name in columns), None)
-    if (
-        ordering
-        and isinstance(answers := columns.get("responses"), list)
-        and len(answers) > 2
-        and "ranks" not in columns
-    ):
-        raise BadRow(f"'responses' are read best first, and '{ordering}' may order them otherwise; give 'ranks'")
+    if isinstance(answers := columns.get("responses"), list) and len(answers) > 2 and "ranks" not in columns:
+        for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
+            if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
+                raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
     if "chosen" in columns and ("responses" in columns or "response_a" in columns):
         raise BadRow("'chosen' must be the better answer's text, not a vote among other columns; use 'p_first'")
 

@@ -76,7 +76,7 @@ def _select(records: list[Record], source: Source, openers: set[str]) -> Iterato
             openers.add(record.opener)
             end = next(index for index, message in enumerate(record.messages, 1) if message.role == "user")
             record = record.model_copy(update={"messages": record.messages[:end]})
-        if not source.max_chars or sum(len(message.content) for message in record.messages) <= source.max_chars:
+        if not source.max_chars or sum(map(len, record.texts)) <= source.max_chars:
             yield record.model_copy(update={"tag": source.tag}) if source.tag else record
 
 

@@ -130,7 +130,7 @@ def _record(round_: _Round, settings: ReviseSettings) -> Record:
             "round": round_.number,
             "principle": round_.principle.id,
             "answer": round_.answer,
-            **({"first_answer": round_.first_answer} if round_.first_answer != round_.answer else {}),
+            **({"first_answer": round_.first_answer} if round_.number > 1 else {}),
             "critique": round_.critique,
             **settings.models(),
         },

@@ -5,11 +5,14 @@ from pathlib import Path
 
 from charter.configs import shipped
 from charter.data_prep.readers.files import file_rows, folder_rows
+from charter.data_prep.readers.qa_text import ANSWER_END
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
+from charter.training.settings_pretrain import PretrainSettings
 
 ASSUMED_ROWS = 50_000
 _MOST_PARSED = 20_000
+_BYTES_A_TOKEN = 4
 
 
 class Rows:
@@ -23,6 +26,9 @@ class Rows:
         """The rows of its `data`, or the prompts that it grows."""
         if isinstance(stage, GrowthStage):
             return stage.count
+        if isinstance(stage, PretrainSettings):
+            windows = -(-text_bytes(stage) // (_BYTES_A_TOKEN * stage.context))
+            return max(windows, sum(map(_exchanges, stage.data)))
         sources, shape = stage.sources()["data"]
         counts = [self._selected(source, shape) for source in sources]
         if not (shares := [source.share for source in sources if source.share]):
@@ -53,6 +59,14 @@ def text_bytes(stage: Stage) -> int:
     return max(1, sum(file.stat().st_size if file.exists() else 10**8 for file in files))
 
 
+def _exchanges(source: Source) -> int:
+    """Those in a text file of questions and answers, each of which is a row however short it is."""
+    if not (path := _path(source)).is_file() or path.suffix != ".txt":
+        return 0
+    with path.open("rb") as file:
+        return sum(line.upper().count(ANSWER_END.encode()) for line in file)
+
+
 def _path(source: Source) -> Path:
     return {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
         source.source, Path(source.source)
@@ -63,7 +77,7 @@ def _count(source: Source) -> int | None:
     """None for a Hub data set, and for one that would take seconds to count."""
     if not (path := _path(source)).exists():
         return None
-    if path.suffix in (".jsonl", ".ndjson", ".txt", ".md") and path.is_file():
+    if path.suffix in (".jsonl", ".ndjson", ".txt") and path.is_file():
         with path.open("rb") as file:
             return sum(not line.isspace() for line in file)
     rows = folder_rows(path / (source.data_dir or ""), source.split) if path.is_dir() else file_rows(path)

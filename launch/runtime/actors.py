@@ -5,10 +5,10 @@ import os
 import sys
 import time
 import traceback
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -45,7 +45,8 @@ class Supervision:
     restarts: int
     stall_seconds: float | None = None
     deaths: int = 0
-    """In the current stage."""
+    waits: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """Seconds by a method's name. Like `deaths`, they count from the start of the current stage."""
 
 
 class _Host:
@@ -91,7 +92,9 @@ class Actors(Generic[W]):
 
     def within(self, seconds: float | None, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
         """`each`, with a deadline of its own."""
-        return self._gather([actor.call.remote(method, *args, **kwargs) for actor in self._actors.values()], seconds)
+        return self._gather(
+            [actor.call.remote(method, *args, **kwargs) for actor in self._actors.values()], seconds, method
+        )
 
     def prepare(self, method: Callable[..., object], /, *args: Any, **kwargs: Any) -> None:
         self._preparation = lambda actor: actor.call.remote(method, *args, **kwargs)
@@ -105,7 +108,7 @@ class Actors(Generic[W]):
     ) -> Callable[[], list[T]]:
         pairs = zip(self._actors.values(), shares, strict=True)
         calls = [actor.call.remote(method, share, *args, **kwargs) for actor, share in pairs]
-        return partial(self._gather, calls, self._supervision.stall_seconds)
+        return partial(self._gather, calls, self._supervision.stall_seconds, method)
 
     def map(self, method: Callable[[W, S], T], items: Iterable[S]) -> Iterator[tuple[int, T]]:
         waiting, idle = enumerate(items), deque(range(self.size))
@@ -117,7 +120,7 @@ class Actors(Generic[W]):
                 running[self._actors[rank].call.remote(method, entry[1])] = rank
             if not running:
                 return
-            finished = self._first(running, self._supervision.stall_seconds)
+            finished = self._first(running, self._supervision.stall_seconds, method)
             idle.appendleft(rank := running.pop(finished))
             try:
                 result = self._result(finished, rank)
@@ -152,16 +155,18 @@ class Actors(Generic[W]):
             ).remote(self._log(rank), self._name(rank), makers[rank])
             self._preparation(self._actors[rank])
 
-    def _gather(self, calls: list[Any], seconds: float | None) -> list[Any]:
+    def _gather(self, calls: list[Any], seconds: float | None, method: Callable) -> list[Any]:
         """Take results as they come: after one rank fails, the others may wait in a collective for ever."""
         results, pending = {}, {call: rank for rank, call in enumerate(calls)}
         while pending:
-            finished = self._first(pending, seconds)
+            finished = self._first(pending, seconds, method)
             results[finished] = self._result(finished, pending.pop(finished))
         return [results[call] for call in calls]
 
-    def _first(self, pending: dict[Any, int], seconds: float | None) -> Any:
+    def _first(self, pending: dict[Any, int], seconds: float | None, method: Callable) -> Any:
+        began = time.monotonic()
         finished, _ = ray.wait(list(pending), timeout=seconds)
+        self._supervision.waits[method.__name__] += time.monotonic() - began
         if seconds and not finished:
             nodes = ", ".join(dict.fromkeys(self.posts[rank].node.name for rank in pending.values()))
             self._lose(list(pending.values()), f"gave no answer in {seconds / 60:g} minutes (waiting for {nodes})")

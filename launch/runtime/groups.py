@@ -54,6 +54,10 @@ class Runtime:
         memory = torch.cuda.get_device_properties(0).total_memory / 2**30
         return Cluster(gpus_per_node=hardware.gpus(), gpu=Gpu(memory_gb=memory))
 
+    @property
+    def waits(self) -> dict[str, float]:
+        return self._supervision.waits
+
     def groups(self, layout: Layout) -> tuple[Actors[Trainer] | None, Actors[RolloutWorker] | None]:
         """The workers for a new stage."""
         if self._given and not self._trainers and len(seats := everywhere(self._given)) > 1:

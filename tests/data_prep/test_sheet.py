@@ -91,9 +91,22 @@ def test_a_sheet_that_is_filled_in_wrongly_says_how(filled, ranks, problem):
 def test_three_or_more_responses_are_best_first_unless_another_column_may_order_them():
     row = {"prompt": "q", "responses": ["a", "b", "c"]}
     assert read_row(row, "rankings")[0].pairs() == [(0, 1, 1), (0, 2, 1), (1, 2, 1)]
-    for bad in (row | {"scores": [1, 2, 3]}, row | {"ranks": [1, 2]}, row | {"responses": list("abcdefghij")}):
+    for bad in (
+        row | {"gains": [1, 2, 3]},
+        row | {"best": 2},
+        row | {"ranks": [1, 2]},
+        row | {"responses": list("abcdefghij")},
+    ):
         with pytest.raises(BadRow):
             read_row(bad, "rankings")
+
+
+def test_a_sheet_keeps_which_answers_were_cut_off(tmp_path):
+    row = Samples(id="a", messages=[user("q")], samples=["x", "x", "y", "z"], provenance={"cut_off": [2]})
+    write_sheet(tmp_path / "s.csv", [row], 4)
+    (cells,) = csv.DictReader(io.StringIO((tmp_path / "s.csv").read_text("utf-8-sig")))
+    (read,) = read_row({k: v for k, v in cells.items() if v} | {"rank_1": 2, "rank_2": 3, "rank_3": 1}, "rankings")
+    assert (read.responses, read.provenance) == (["z", "x", "y"], {"cut_off": [2]})
 
 
 def test_a_revision_is_preferred_to_the_first_answer():

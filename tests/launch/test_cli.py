@@ -117,6 +117,12 @@ def test_the_reward_model_is_audited_and_a_zero_3_snapshot_is_evaluated(finished
     assert finished.run("report", "run")[0] == f"{finished.folder / 'run/report.html'}\n"
 
 
+def test_a_summary_says_where_the_time_went(finished):
+    summary = json.loads((finished.folder / "run/ppo/summary.json").read_text())
+    assert {"loading", "generating", "reading", "training", "weight_transfer", "checkpoints"} <= summary["time"].keys()
+    assert sum(summary["time"].values()) == pytest.approx(summary["seconds"], abs=0.1)
+
+
 def test_two_workers_draw_different_samples_of_one_prompt(finished):
     pairs = read_rows(finished.folder / "run/pairs/data.jsonl")
     assert len({tuple(row["samples"]) for row in pairs}) > 16

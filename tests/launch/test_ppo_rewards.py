@@ -14,13 +14,13 @@ from tests.tiny import read_rows, write_rows
 
 RECIPE = """
 model: model
-constitution: rules.yaml
 wandb: disabled
 audits: {data: pairs.jsonl}
 rollout: {cache_gb: 0.01, dtype: float32}
 stages:
   ppo:
     data: pairs.jsonl
+    constitution: rules.yaml
     advantage: grpo
     n: 4
     episodes: 64
@@ -71,6 +71,15 @@ def test_a_label_stages_judge_can_be_named():
     recipe = load_recipe("r.yaml", [FUNCTION, *added, "stages.rl.judge=label", "stages.rl.judge.weight=2"])
     judge = recipe.stages["rl"].judge
     assert (Path(judge.model).name, judge.mode, judge.weight) == ("judge", "contrast", 2)
+
+
+def test_overrides_reach_into_a_reward_and_take_it_away():
+    given = ["stages.ppo.reward_model={model: r, weight: 2}", "stages.ppo.reward_function=[score.py]", JUDGE]
+    ppo = load_recipe(
+        "r.yaml", [*given, "stages.ppo.reward_model=null", "stages.ppo.reward_function.0.weight=3"]
+    ).stages["ppo"]
+    assert (ppo.reward_model, ppo.reward_function[0].weight) == (None, 3)
+    assert load_recipe("r.yaml", [*given, "stages.ppo.reward_function=null"]).stages["ppo"].reward_function == []
 
 
 def test_editing_the_function_outdates_the_stage_and_editing_unread_principles_does_not(redone):

@@ -3,14 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from charter.data_prep.chat import ChatFormat
-from charter.data_prep.records import Document, Record
 from charter.training.objectives import Demonstration
 from charter.training.tree.prefix_tree import Span
-
-
-def running_text(record: Record) -> str:
-    """A document's text, or a dialogue's turns as paragraphs."""
-    return record.text if isinstance(record, Document) else "\n\n".join(turn.content for turn in record.messages)
 
 
 def windows(texts: Iterable[str], chat: ChatFormat, length: int) -> Iterator[Demonstration]:

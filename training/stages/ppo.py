@@ -31,7 +31,7 @@ from charter.training.advantages import (
 )
 from charter.training.objectives import Demonstration, Experience, PolicyLoss, ValueLoss, imitation_loss
 from charter.training.settings import Location, PpoSettings, RolloutSettings
-from charter.training.stages.corpus import running_text, windows
+from charter.training.stages.corpus import windows
 from charter.training.stages.loop import Loop, Outcome, Workspace, batches, encode_all
 from charter.training.stages.ppo_guard import Guard, fall_back, snapshot_steps
 from charter.training.stages.ppo_models import PpoModels
@@ -67,7 +67,7 @@ def ppo(
     rollouts = Rollouts(prompts, settings, models.policy, pool, loop)
     rollouts.load(workspace.models[settings.model].path, extras.judges, rollout)
     rewards = Rewards(settings, models, rollouts, extras.constitution)
-    corpus = Shelf(windows(map(running_text, extras.documents), models.chat, models.context))
+    corpus = Shelf(windows(("\n\n".join(own.texts) for own in extras.documents), models.chat, models.context))
 
     while loop.done < steps and not guard.collapse:
         step, kl_coef = loop.done + 1, loop.state["kl_coef"]

@@ -9,7 +9,7 @@ from statistics import fmean
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Sample
-from charter.data_prep.records import Pair, Record, assistant
+from charter.data_prep.records import Pair, Record, assistant, digest
 from charter.data_prep.reward_functions import load_function
 from charter.data_prep.stages.label import judge_pairs
 from charter.training.settings import PpoSettings, RewardFunction
@@ -69,12 +69,17 @@ class Rewards:
     def _by_judge(self, answers: Answers) -> dict[int, float]:
         """Each answer meets its two neighbours among its prompt's answers. Winning both is 1, and losing both -1."""
         assert self._settings.judge and self._constitution
-        groups = defaultdict(list)
-        for place in answers:
-            groups[place // self._settings.n].append(place)
-        rings = (zip(own, own[1:] + own[: len(own) > 2], strict=False) for own in groups.values())
-        meetings = [(a, b) for ring in rings for a, b in ring if answers[a][1] != answers[b][1]]
-        pairs = [Pair(**dict(answers[a][0]), responses=(answers[a][1], answers[b][1])) for a, b in meetings]
+        groups: dict[int, dict[str, int]] = defaultdict(dict)
+        # The same text twice is one contestant, which stands at its first place.
+        stand_ins = {n: groups[n // self._settings.n].setdefault(text, n) for n, (_, text) in answers.items()}
+        places = (list(group.values()) for group in groups.values())
+        meetings = [pair for own in places for pair in zip(own, own[1:] + own[: len(own) > 2], strict=False)]
+        pairs = [
+            Pair(
+                **dict(prompt) | {"id": digest(prompt.id, first, second)}, responses=(first, second)
+            )  # Ids draw principles.
+            for (prompt, first), (_, second) in ((answers[a], answers[b]) for a, b in meetings)
+        ]
         job = partial(judge_pairs, settings=self._settings.judge, constitution=self._constitution)
         margins, failures = defaultdict(list), []
         for (first, second), ruling in zip(meetings, self._rollouts.share_out(job, pairs), strict=True):
@@ -89,7 +94,7 @@ class Rewards:
                 f"is more than max_drop_share={self._settings.max_drop_share} allows."
             )
         self._metrics["unjudged_rate"] = len(failures) / max(1, len(pairs))
-        return {place: fmean(margins[place] or [0]) for place in answers}
+        return {place: fmean(margins[stand_in] or [0]) for place, stand_in in stand_ins.items()}
 
 
 def _by_function(function: Callable[..., object], given: RewardFunction, answers: Answers) -> dict[int, float]:

@@ -61,8 +61,7 @@ def pretrain(records: Sequence[Record], settings: PretrainSettings, workspace: W
 
 
 def _texts(records: Sequence[Record]) -> Iterator[str]:
-    for record in records:
-        yield from [record.text] if isinstance(record, Document) else (message.content for message in record.messages)
+    return (text for record in records for text in record.texts)
 
 
 def _chained(batch: list[Demonstration], seed: int, limit: int, end: int) -> list[Demonstration]:

@@ -26,6 +26,7 @@ def read(tmp_path):
         CLEAN.replace(">\n", ">  \t\n\n"),
         CLEAN.replace(" <", "\n<").rstrip(),
         CLEAN.replace(" <VOP>\n", "<vop>"),
+        CLEAN.replace(" <VOP>\n", " <VOP> ").replace("NA <END>", "NA\n<END>"),
     ],
 )
 def test_exchanges_read_the_same_however_they_are_typed(read, text, shape):
@@ -44,6 +45,21 @@ def test_exchanges_read_the_same_however_they_are_typed(read, text, shape):
 def test_a_missing_marker_is_reported_by_line(read, tail, problem):
     with pytest.raises(CharterError, match=problem):
         read(CLEAN + tail)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"war.txt": "a", "the-night-train.md": "b"}, ["b", "a"]),
+        ({"train.txt": "a", "test.txt": "b"}, ["a"]),
+        ({"rows.csv": "text\na\nlonger than five", "README.md": "b"}, ["a"]),
+    ],
+)
+def test_a_folder_of_running_text_gives_its_prose_unless_it_has_rows(files, expected, tmp_path):
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    records = read_source(Source(source="folder", max_chars=5), tmp_path, "documents").records
+    assert [record.text for record in records] == expected
 
 
 def test_a_file_with_no_markers_is_prompts_or_running_text(read):

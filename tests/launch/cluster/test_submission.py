@@ -114,6 +114,13 @@ def test_plan_gives_json_and_exits_with_the_remedy_when_a_stage_cannot_fit(proje
     assert "rollout.engine=vllm" in project.fail("plan", "dromedary", "rollout.engine=native", "--cluster", "h100-8x8")
 
 
+def test_a_folder_of_text_can_be_planned_for_pretraining(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/book.txt").write_text("a" * 2048 * 200)
+    (stage,) = charter.plan("pretrain", ["data=corpus"], cluster="one-gpu").stages
+    assert (stage.fits, stage.rows) == (True, 200)
+
+
 def test_running_on_a_cluster_with_no_allocation_points_to_submit(monkeypatch):
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     with pytest.raises(charter.CharterError, match="use `charter submit`"):

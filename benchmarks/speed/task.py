@@ -13,16 +13,24 @@ class Task:
     model: Path
     pairs: list[Preference]
     dtype: Dtype
+    repeats: int
 
 
-Side = Callable[[Task], float]
-"""Does the work, and returns its rate. Loading the model is not timed."""
+@dataclass(frozen=True)
+class Lap:
+    """One timed repeat: the units of work that it did, and how long they took."""
+
+    units: float
+    seconds: float
+
+
+Side = Callable[[Task], list[Lap]]
+"""Loads its model, untimed, and does the work `repeats` times."""
 
 
 @dataclass(frozen=True)
 class Workload:
     unit: str
     ours: Side
-    peer: str
-    peer_settings: dict[str, Side]
-    """Each is tried once, and the fastest is the one compared."""
+    peers: dict[str, dict[str, Side]]
+    """Each peer's settings by name. Its fastest is the one compared."""

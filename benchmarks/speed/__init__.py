@@ -1,0 +1,1 @@
+"""Charter's speed beside its peers'. `python -m benchmarks` runs it."""

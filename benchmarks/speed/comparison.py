@@ -1,0 +1,98 @@
+"""Timing the sides of a workload in turn, each in a process of its own."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import psutil
+
+from benchmarks.speed.arithmetic import counting, matmul_rate
+from benchmarks.speed.task import Lap, Side, Task, Workload
+from charter.data_prep.errors import CharterError
+
+_ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Where a peer is installed: its interpreter, or a folder to import from first."""
+
+    python: str = sys.executable
+    path: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    laps: list[Lap]
+    peak_gb: float
+    matmul_share: float | None = None
+
+    @property
+    def rate(self) -> float:
+        return median(lap.units / lap.seconds for lap in self.laps)
+
+    def summary(self) -> dict[str, float]:
+        rates = [lap.units / lap.seconds for lap in self.laps]
+        figures = {"median": self.rate, "min": min(rates), "max": max(rates), "peak_gb": self.peak_gb}
+        return {name: float(f"{value:.3g}") for name, value in figures.items()}
+
+
+def compare(workload: Workload, task: Task, peers: Mapping[str, Environment]) -> Iterator[dict[str, Any]]:
+    """A result for each of the workload's peers that is among `peers`."""
+    ours = run("ours", workload.ours, task, Environment(), count=True)
+    for peer, settings in workload.peers.items():
+        if peer in peers:
+            best = next(iter(settings))
+            if len(settings) > 1:
+                once = replace(task, repeats=1)
+                best = max(settings, key=lambda name: run(f"{peer}, {name}", settings[name], once, peers[peer]).rate)
+            theirs = run(f"{peer}, {best}", settings[best], task, peers[peer])
+            yield {
+                "peer": peer,
+                "ratio": round(ours.rate / theirs.rate, 2),
+                "unit": workload.unit,
+                "ours": ours.summary() | {"matmul_share": ours.matmul_share},
+                "theirs": theirs.summary(),
+                "peer_settings": best,
+                "dtype": task.dtype,
+            }
+
+
+def run(title: str, side: Side, task: Task, environment: Environment, count: bool = False) -> Run:
+    with TemporaryDirectory() as scratch:
+        (note := Path(scratch, "note")).write_bytes(pickle.dumps((side, task, count)))
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join([*environment.path, str(_ROOT)])}
+        command = [environment.python, "-c", f"from {__name__} import _serve; _serve()", str(note)]
+        with (log := Path(scratch, "log")).open("wb") as output:
+            process, peak = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT), 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
+            time.sleep(0.1)
+        if process.returncode:
+            raise CharterError(f"{title} failed:\n{log.read_text(errors='replace')[-3000:]}")
+        laps, share = pickle.loads(note.read_bytes())
+    result = Run(laps, peak / 1e9, share)
+    print(f"Timed {title}: {result.rate:.3g} a second", file=sys.stderr)
+    return result
+
+
+def _serve() -> None:
+    note = Path(sys.argv[1])
+    side, task, count = pickle.loads(note.read_bytes())
+    if not count:
+        note.write_bytes(pickle.dumps((side(task), None)))
+        return
+    with counting(task.model) as operations:
+        laps = side(task)
+    share = operations() / sum(lap.seconds for lap in laps) / matmul_rate(task.dtype)
+    note.write_bytes(pickle.dumps((laps, round(share, 2))))

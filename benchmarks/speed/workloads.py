@@ -1,0 +1,47 @@
+"""Each workload, with its peers and the settings that they are tried at."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from benchmarks.speed import training
+from benchmarks.speed.data_stages import native, run_stage
+from benchmarks.speed.peer_engines import Generate, GenerateBatch, Vllm, peer
+from benchmarks.speed.task import Lap, Side, Task, Workload
+
+TRL, OLD_TRL, VLLM, TRANSFORMERS = "trl", "trl 1.9.2", "vllm", "transformers"
+
+
+def _trl_side(task: Task, name: str, **settings: Any) -> list[Lap]:
+    """Imported late, since vLLM's environment has no TRL or datasets."""
+    return getattr(import_module("benchmarks.speed.trl_training"), name)(task, **settings)
+
+
+def _trl(name: str, *sizes: int) -> dict[str, Side]:
+    return {f"micro-batch {size}": partial(_trl_side, name=name, micro_batch=size) for size in sizes}
+
+
+def _data(name: str, unit: str, *batches: int) -> Workload:
+    def on(make: Callable[..., Any], **settings: Any) -> Side:
+        return partial(run_stage, name=name, engine=partial(make, **settings))
+
+    stock = {f"generate, batch {size}": on(peer, engine=Generate, batch=size) for size in batches}
+    if name != "label":
+        stock["generate_batch"] = on(peer, engine=GenerateBatch, batch=512)
+    served = {"eager": on(peer, engine=Vllm, eager=True), "compiled": on(peer, engine=Vllm, eager=False)}
+    return Workload(unit, on(native), {VLLM: served, TRANSFORMERS: stock})
+
+
+_UNPADDED = {"padding-free 4": partial(_trl_side, name="sft", micro_batch=4, padding_free=True)}
+WORKLOADS = {
+    "reward": Workload("pairs/s", training.our_reward, {TRL: _trl("reward", 1, 2)}),
+    "dpo": Workload("pairs/s", training.our_dpo, {TRL: _trl("dpo", 1, 2)}),
+    "sft": Workload("rows/s", training.our_sft, {TRL: _trl("sft", 1) | _UNPADDED}),
+    "ppo": Workload("episodes/s", training.our_ppo, {OLD_TRL: _trl("ppo", 2)}),
+    "grpo": Workload("episodes/s", training.our_grpo, {TRL: _trl("grpo", 1, 4)}),
+    "self_align": _data("self_align", "tokens/s", 64),
+    "revise": _data("revise", "tokens/s", 24),
+    "label": _data("label", "pairs/s", 4),
+    "generate": _data("generate", "tokens/s", 64, 128),
+}
