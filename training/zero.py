@@ -21,6 +21,7 @@ from charter.training.settings import TrainerSettings
 os.environ.setdefault("DS_ACCELERATOR", hardware.device().type)
 
 import deepspeed
+from deepspeed.runtime.bf16_optimizer import BF16_Optimizer
 
 _COLLECTIVE_DEADLINE = timedelta(minutes=30)
 
@@ -83,8 +84,9 @@ class ZeroEngine:
         self._adam = _optimizer(groups, settings)
         self.forward, *_ = deepspeed.initialize(model=network.train(), optimizer=self._adam, config=_config(settings))
         """DeepSpeed's engine, which is called like the network."""
-        if settings.zero_stage == 0 and self.forward.world_size == 1:
-            self.forward.enable_backward_allreduce = False  # It would copy every gradient twice, to no effect.
+        # These two only average their gradients, which for one rank copies each twice to no effect.
+        if self.forward.world_size == 1 and (self._stage == 0 or isinstance(self.forward.optimizer, BF16_Optimizer)):
+            self.forward.enable_backward_allreduce = False
 
     def backward(self, loss: Tensor) -> None:
         self.forward.backward(loss * self.forward.world_size)  # DeepSpeed averages over ranks.

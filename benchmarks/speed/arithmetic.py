@@ -42,7 +42,7 @@ def counting(model: Path) -> Iterator[Callable[[], float]]:
 
     with (
         patch.object(nn.Embedding, "forward", counted("body", nn.Embedding.forward, 1)),
-        patch.object(VocabularyHead, "logprobs", counted("head", VocabularyHead.logprobs, shape.width)),
+        patch.object(VocabularyHead, "logits", counted("head", VocabularyHead.logits, shape.width)),
     ):
         yield (
             lambda: passes["body"] * shape.layers * shape.layer_parameters + passes["head"] * shape.embedding_parameters

@@ -5,17 +5,18 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from charter.training import defaults
-from charter.training.models.projection import project
+from charter.training.models.projection import Packed, project, uses_onednn
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
 FILLER = [Span.answer([0], [0])]
 """Run, and ignored, by a rank that has no work when the others do."""
-
+_SIZE_STEP = 32
 
 Detail = Literal["entropy", "likeliest"] | None
 """What else to read from a policy: its entropy, or whether each target is its likeliest token."""
@@ -28,6 +29,11 @@ class Reading(NamedTuple):
     detail: Tensor | None = None  # [reads], without gradient
 
 
+def normalised(logits: Tensor, temperature: float) -> Tensor:
+    """logits [rows, vocabulary] -> float32 log-probabilities."""
+    return (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(-1)
+
+
 class VocabularyHead(nn.Module):
     """Projects hidden states through the vocabulary a chunk at a time, so that all the logits never exist at once.
 
@@ -37,11 +43,12 @@ class VocabularyHead(nn.Module):
 
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
-        self.weight = model.get_output_embeddings().weight
+        head, self._size = model.get_output_embeddings(), model.config.vocab_size
+        self.packed, self.weight = (head, None) if isinstance(head, Packed) else (None, head.weight)
 
     def forward(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
         """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, the detail [reads]."""
-        rows = max(1, defaults.LOGITS_PER_CHUNK // self.weight.shape[0])
+        rows = max(1, defaults.LOGITS_PER_CHUNK // self._size)
         chunks = list(zip(hidden.split(rows), targets.split(rows), strict=True))
         # Backward recomputes each chunk's logits, except the last one's, which it needs first.
         outputs = [checkpoint(self._chunk, *chunk, temperature, detail, use_reentrant=False) for chunk in chunks[:-1]]
@@ -50,8 +57,10 @@ class VocabularyHead(nn.Module):
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
         """hidden [rows, width] -> float32 log-probabilities [rows, vocabulary]."""
-        logits = project(hidden, self.weight).float()
-        return (logits if temperature == 1 else logits / temperature).log_softmax(-1)
+        return normalised(self.logits(hidden), temperature)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self.packed(hidden) if self.packed else project(hidden, self.weight)
 
     def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
         logprobs = self.logprobs(hidden, temperature)
@@ -86,9 +95,12 @@ class Network(nn.Module):
         tree = PrefixTree()
         branches = [tree.add(span.tokens) for span in spans]
         attention = TreeAttention(branches, device)
-        hidden = hidden_states(
-            self.model.base_model, torch.tensor(tree.tokens, device=device), attention.positions, attention
+        # oneDNN compiles and keeps a kernel for each new size, which costs more than a few idle tokens.
+        idle = (0, -len(tree) % _SIZE_STEP if uses_onednn(self.model.dtype) else 0)
+        tokens, positions = (
+            functional.pad(own, idle) for own in (torch.tensor(tree.tokens, device=device), attention.positions)
         )
+        hidden = hidden_states(self.model.base_model, tokens, positions, attention)
         reads = [node for span, branch in zip(spans, branches, strict=True) for node in branch.path[-span.reads :]]
         hidden = hidden.index_select(0, torch.tensor(reads, device=device))
         if isinstance(self.head, ScoreHead):

@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
-_FEW_ROWS = range(4, 129)
+from charter.training import hardware
+
+_FEW_ROWS, _USUAL_ROWS = range(4, 129), 64
 
 
 def project(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -20,7 +23,43 @@ class _Projection(nn.Linear):
         return project(input, self.weight)
 
 
-def tune_for_decoding(model: nn.Module) -> None:
-    for module in model.modules():
+class Packed(nn.Module):
+    """A linear layer with no bias, whose weight is kept only in the layout that oneDNN multiplies by.
+
+    A plain one is laid out so at every call, which for a few rows takes as long as the product.
+    """
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.load(weight)
+
+    def load(self, weight: Tensor) -> None:
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(input, self._packed, None, "none", [], "")
+
+
+def uses_onednn(dtype: torch.dtype) -> bool:
+    return dtype == torch.bfloat16 and not hardware.gpus() and hardware.default_dtype() == "bfloat16"
+
+
+def tune_for_decoding(model: PreTrainedModel) -> None:
+    """Afterwards the model serves for inference only, and takes new weights through `load_weight`."""
+    for name, module in list(model.named_modules()):
         if type(module) is nn.Linear and module.bias is None:
-            module.__class__ = _Projection
+            if uses_onednn(model.dtype):
+                model.set_submodule(name, Packed(module.weight))
+            else:
+                module.__class__ = _Projection
+
+
+@torch.no_grad()
+def load_weight(model: PreTrainedModel, name: str, weight: Tensor) -> None:
+    owner, head = model.get_submodule(name.rpartition(".")[0]), model.get_output_embeddings()
+    if isinstance(owner, Packed):
+        owner.load(weight)
+        return
+    model.get_parameter(name).copy_(weight)
+    if owner is model.get_input_embeddings() and isinstance(head, Packed) and model.config.tie_word_embeddings:
+        head.load(weight)

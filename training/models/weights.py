@@ -65,12 +65,6 @@ def unpack(bucket: Bucket, dtype: torch.dtype) -> dict[str, Tensor]:
         return {name: torch.from_numpy(raw).view(dtype) for name, raw in bucket.items()}
 
 
-@torch.no_grad()
-def load_bucket(model: PreTrainedModel, bucket: Bucket) -> None:
-    for name, weight in unpack(bucket, model.dtype).items():
-        model.get_parameter(name).copy_(weight)
-
-
 def export(model: PreTrainedModel, weights: Iterable[tuple[str, Tensor]], source: ModelFolder, folder: Path) -> None:
     """Write plain Hugging Face files, with the chat template and stop tokens that the model was trained on."""
     tokenizer = source.chat.tokenizer

@@ -9,15 +9,16 @@ from transformers import PreTrainedModel
 from charter.data_prep.chat import shared_length
 from charter.data_prep.settings import Sampling
 from charter.training import hardware
-from charter.training.models.networks import VocabularyHead
-from charter.training.models.projection import tune_for_decoding
-from charter.training.models.weights import Bucket, load_bucket
+from charter.training.models.networks import VocabularyHead, normalised
+from charter.training.models.projection import load_weight, tune_for_decoding
+from charter.training.models.weights import Bucket, unpack
 from charter.training.rollout.chat import Completion, Stops
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.prefix_cache import PrefixCache, state_shape
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 
+_CACHED_ROWS = 16
 _STEM_SLACK = 16
 """Shared tokens that each row may hold for itself, so that the rest can be read in place."""
 
@@ -42,7 +43,8 @@ class Engine:
 
     def load_weights(self, bucket: Bucket) -> None:
         self._cache = None
-        load_bucket(self.model, bucket)
+        for name, weight in unpack(bucket, self.model.dtype).items():
+            load_weight(self.model, name, weight)
 
     @torch.no_grad()
     def score(self, spans: Sequence[Span]) -> list[list[float]]:
@@ -85,7 +87,7 @@ class Engine:
                         batch.add(cache.states[:, :, :, path[trunk:]], cache.hidden[path[trunk:]])
                 running += admitted
 
-            _draw_next(running, head.logprobs(batch.last_hidden(), sampling.temperature or 1), sampling)
+            _draw_next(running, head.logits(batch.last_hidden()), sampling)
             for row in reversed(range(len(running))):
                 completion = running[row]
                 completion.stopped = stops(completion.tokens)
@@ -107,15 +109,22 @@ class Engine:
         return self._cache, VocabularyHead(self.model)
 
 
-def _draw_next(running: list[Completion], logprobs: torch.Tensor, sampling: Sampling) -> None:
-    if sampling.temperature == 0:
-        chosen, tokens = logprobs.max(-1)
-    else:
-        uniform = torch.tensor([completion.rng.random() for completion in running], dtype=torch.float64)
-        tokens, chosen = draw(logprobs, uniform, sampling.top_p)
-    for completion, token, logprob in zip(running, tokens.tolist(), chosen.tolist(), strict=True):
-        completion.tokens.append(token)
-        completion.logprobs.append(logprob)
+def _draw_next(running: list[Completion], logits: torch.Tensor, sampling: Sampling) -> None:
+    """On a CPU, a few rows at a time, so that the passes over their probabilities stay in its cache."""
+    rows = _CACHED_ROWS if logits.is_cpu else len(running)
+    for start in range(0, len(running), rows):
+        some, logprobs = (
+            running[start : start + rows],
+            normalised(logits[start : start + rows], sampling.temperature or 1),
+        )
+        if sampling.temperature == 0:
+            chosen, tokens = logprobs.max(-1)
+        else:
+            uniform = torch.tensor([completion.rng.random() for completion in some], dtype=torch.float64)
+            tokens, chosen = draw(logprobs, uniform, sampling.top_p)
+        for completion, token, logprob in zip(some, tokens.tolist(), chosen.tolist(), strict=True):
+            completion.tokens.append(token)
+            completion.logprobs.append(logprob)
 
 
 def _row_length(completion: Completion, trunk: int) -> int:

@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-_FIRST_CANDIDATES = 256
+_FIRST_CANDIDATES = _BLOCK = 256
 
 
 def draw(logprobs: Tensor, uniform: Tensor, top_p: float) -> tuple[Tensor, Tensor]:
@@ -11,13 +12,25 @@ def draw(logprobs: Tensor, uniform: Tensor, top_p: float) -> tuple[Tensor, Tenso
     probabilities, candidates = logprobs.exp(), None
     if top_p < 1:
         probabilities, candidates = _nucleus(probabilities, top_p)
-    cumulative = probabilities.cumsum(-1)
-    total = cumulative[:, -1:]
-    # The first place where the running sum reaches a threshold in (0, total] never has probability 0.
-    picks = torch.searchsorted(cumulative, (1 - uniform[:, None]).to(total) * total)
+    picks = _pick(probabilities, 1 - uniform[:, None].to(probabilities.device))
     if candidates is None:
         return picks[:, 0], logprobs.gather(1, picks)[:, 0]
-    return candidates.gather(1, picks)[:, 0], (probabilities.gather(1, picks) / total).log()[:, 0]
+    return candidates.gather(1, picks)[:, 0], (probabilities.gather(1, picks)[:, 0] / probabilities.sum(-1)).log()
+
+
+def _pick(weights: Tensor, share: Tensor) -> Tensor:
+    """weights [rows, n], share [rows, 1] in (0, 1] -> [rows, 1]: where the running sum first reaches that share of all.
+
+    A running sum cannot be vectorised, so it finds the block first and then the place in it. Neither can weigh 0.
+    """
+    if spare := -weights.shape[1] % _BLOCK:
+        weights = functional.pad(weights, (0, spare))
+    blocks = weights.unflatten(1, (-1, _BLOCK))
+    ends = functional.pad(blocks.sum(-1).double().cumsum(-1), (1, 0))
+    block = torch.searchsorted(ends, target := share * ends[:, -1:])
+    before, after = ends.gather(1, block - 1), ends.gather(1, block)
+    within = blocks[torch.arange(len(blocks), device=block.device), block[:, 0] - 1].double().cumsum(-1)
+    return (block - 1) * _BLOCK + torch.searchsorted(within, (target - before) / (after - before) * within[:, -1:])
 
 
 def _nucleus(probabilities: Tensor, top_p: float) -> tuple[Tensor, Tensor]:

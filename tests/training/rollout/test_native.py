@@ -9,6 +9,7 @@ from charter.data_prep.generator import Question, Request
 from charter.data_prep.records import user
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import ModelFolder
+from charter.training.models.weights import pack
 from charter.training.rollout import engine
 from charter.training.rollout.native import NativeGenerator
 from charter.training.settings import RolloutSettings
@@ -106,3 +107,16 @@ def test_a_discount_weighs_each_token_less_than_the_one_before(llama):
 def test_an_architecture_that_would_be_inexact_is_refused(family, changes, cause, tmp_path):
     with pytest.raises(CharterError, match=cause):
         ModelFolder(make_model(tmp_path, family, **changes))
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_in_bfloat16_it_follows_the_stock_model_before_and_after_new_weights(tied, tmp_path):
+    """On a CPU that computes in bfloat16, the weights are held in another layout."""
+    first, second = (make_model(tmp_path / str(seed), seed=seed, tie_word_embeddings=tied) for seed in (0, 1))
+    generator = NativeGenerator(first, RolloutSettings(dtype="bfloat16", cache_gb=0.01))
+    for folder in (first, second):
+        if folder is second:
+            generator.load_weights(pack(dict(stock(second).bfloat16().requires_grad_(False).named_parameters())), 1)
+        (sample,) = generator.sample([Request([user("hello")], 0)], Sampling(max_new_tokens=40))
+        expected = stock_logprobs(stock(folder), sample.prompt_ids, sample.token_ids)
+        assert (torch.tensor(sample.logprobs) - expected).abs().mean() < 0.05
