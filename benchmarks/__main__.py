@@ -42,6 +42,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a file or folder of pairs, in place of hh-rlhf")
     parser.add_argument("--vllm", metavar="PYTHON", help="the interpreter of an environment that has vLLM")
     parser.add_argument("--old-trl", metavar="DIR", help="a folder that has TRL 1.9.2, for PPO")
+    parser.add_argument("--skip", action="append", default=[], metavar="PEER", help="leave out a peer")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload named {', '.join(unknown)}")
@@ -49,12 +50,13 @@ def main() -> None:
     peers |= {TRL: Environment()} if find_spec("trl") else {}
     peers |= {OLD_TRL: Environment(path=[options.old_trl])} if options.old_trl else {}
     peers |= {VLLM: Environment(options.vllm)} if options.vllm else {}
+    peers = {name: place for name, place in peers.items() if name not in options.skip}
 
     keep_quiet()
     os.environ.update(LOOPBACK_ONLY, CUDA_VISIBLE_DEVICES="", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
     task = Task(find_model(options.model), _pairs(options.data, options.repeats), default_dtype(), options.repeats)
     for name in options.workloads or WORKLOADS:
-        for missing in WORKLOADS[name].peers.keys() - peers.keys():
+        for missing in WORKLOADS[name].peers.keys() - peers.keys() - set(options.skip):
             print(f"{name} is not timed against {missing}. For that, {_HOW_TO_GET[missing]}.", file=sys.stderr)
         if WORKLOADS[name].peers.keys() & peers.keys():
             for found in compare(WORKLOADS[name], task, peers):

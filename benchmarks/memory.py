@@ -35,7 +35,7 @@ from charter.training import hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.settings import PpoSettings, RewardSettings, SftSettings
 from charter.training.stages.loop import Workspace
-from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo.stage import ppo
 from charter.training.stages.reward import reward
 from charter.training.stages.sft import sft
 from charter.training.stages.shards import Shards

@@ -9,7 +9,7 @@ from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Output
-from charter.data_prep.settings import DataStage, GrowthStage, LabelSettings, Stage
+from charter.data_prep.settings import DataStage, GrowthStage, Stage
 from charter.data_prep.stages.generate import generate
 from charter.data_prep.stages.label import label
 from charter.data_prep.stages.red_team import red_team
@@ -19,6 +19,7 @@ from charter.data_prep.stages.self_instruct import self_instruct
 from charter.launch.cluster.layout import lay_out
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs, StageInputs
+from charter.launch.lineage_warnings import add_warnings
 from charter.launch.plan import Models
 from charter.launch.recipe import Recipe
 from charter.launch.runtime.groups import Runtime
@@ -26,15 +27,14 @@ from charter.launch.timing import STARTING, breakdown
 from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
-from charter.training.evaluation.wording import overlap
 from charter.training.models.folder import ModelFolder
 from charter.training.rollout.vllm.fit import check_installed
 from charter.training.rollout.worker import RolloutWorker
-from charter.training.settings import PpoSettings, RolloutSettings, TrainingStage
+from charter.training.settings import PpoSettings, RolloutSettings
 from charter.training.stages.dpo import dpo
 from charter.training.stages.loop import Journal, Outcome, Workspace
-from charter.training.stages.ppo import Extras, ppo
-from charter.training.stages.ppo_guard import snapshots
+from charter.training.stages.ppo.guard import snapshots
+from charter.training.stages.ppo.stage import Extras, ppo
 from charter.training.stages.pretrain import pretrain
 from charter.training.stages.reward import reward
 from charter.training.stages.rounds import grow
@@ -80,10 +80,13 @@ class Executor:
         rollout = self._recipe.rollout.model_copy(update={"tensor_parallel": layout.tensor_parallel})
 
         def unload() -> None:
+            """A worker that dies here is replaced by one that holds nothing."""
             if trainers:
-                trainers.each(Trainer.unload)
+                with suppress(WorkerLost):
+                    trainers.each(Trainer.unload)
             if pool:
-                pool.prepare(RolloutWorker.unload)
+                with suppress(WorkerLost):
+                    pool.prepare(RolloutWorker.unload)
 
         def attempt(journal: Journal) -> Outcome:
             if trainers:
@@ -93,17 +96,14 @@ class Executor:
 
         def work(journal: Journal) -> Outcome:
             """After a death that the stage cannot make good, it starts again from what it has committed."""
-            outcome, used = None, False
-            while used or outcome is None:
-                with suppress(WorkerLost):  # The runtime counts the deaths, and raises another error at its limit.
-                    if used:
-                        unload()
-                    if used := outcome is None:
-                        outcome = attempt(journal)
-            if isinstance(stage, AuditSettings | EvaluateSettings):
-                self._add_caveats(stage, inputs, outcome.results)
-            elif isinstance(stage, TrainingStage) and stage.shape != "prompts":
-                self._warn_of_outside_labels(stage, inputs, outcome.results)
+            while True:
+                try:
+                    outcome = attempt(journal)
+                    break
+                except WorkerLost:  # The runtime counts the deaths, and raises another error at its limit.
+                    unload()
+            unload()
+            add_warnings(outcome.results, stage, inputs, self._recipe, self._inputs)
             return outcome
 
         return work
@@ -160,28 +160,6 @@ class Executor:
                 ]
             contestants.append(Contestant(title, model, inputs.models[model], prompt=prompts.get(model)))
         return contestants
-
-    def _warn_of_outside_labels(self, stage: TrainingStage, inputs: StageInputs, results: dict) -> None:
-        judges = {str(record.provenance["judge"]) for record in inputs.data.records if "judge" in record.provenance}
-        sources = (self._recipe.stages.get(source.source) for source in stage.data)
-        if judges - {other.model for other in sources if isinstance(other, LabelSettings)}:
-            warning = "It learned from labels that a judge made outside this recipe, and that no audit here covers."
-            results.setdefault("warnings", []).append(warning)
-
-    def _add_caveats(self, stage: AuditSettings | EvaluateSettings, inputs: StageInputs, results: dict) -> None:
-        """What only the whole recipe shows: prompts that were trained on, and a judge that marks its own work."""
-        shared = overlap((record.opener for record in inputs.data.records), self._inputs.trained_on(stage))
-        results["overlap"] = shared
-        if count := shared["same"] + shared["near"]:
-            results["warnings"].append(f"{count} of the {shared['prompts']} prompts, or close copies, were trained on.")
-        if isinstance(stage, EvaluateSettings) and stage.judge:
-            earlier = (self._recipe.stages[name] for name in self._inputs.lineage(stage))
-            taught = {o.model if isinstance(o, LabelSettings) else o.models().get("judge.model") for o in earlier}
-            if stage.judge.model in taught:
-                results["warnings"].append(
-                    "The evaluating judge also made the training labels, so Elo and adherence flatter the models "
-                    "that learned from them."
-                )
 
 
 def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:

@@ -19,7 +19,7 @@ from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape,
 from charter.launch.recipe import Recipe
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
-from charter.training.stages.ppo_guard import snapshots
+from charter.training.stages.ppo.guard import snapshots
 
 _SHIPPED = "charter:"
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")

@@ -33,11 +33,11 @@ from charter.training.settings import (
     ApiSettings,
     DpoSettings,
     PpoSettings,
+    PretrainSettings,
     RewardSettings,
     RolloutSettings,
     SftSettings,
 )
-from charter.training.settings_pretrain import PretrainSettings
 
 KINDS: dict[str, type[Stage]] = {
     "self_instruct": SelfInstructSettings,

@@ -49,14 +49,13 @@ class _Peer:
 
 
 class Vllm(_Peer):
-    def __init__(self, task: Task, stop_ids: list[int], eager: bool) -> None:
+    def __init__(self, task: Task, stop_ids: list[int]) -> None:
         super().__init__(task, stop_ids)
         self._vllm = import_module("vllm")
         self._llm = self._vllm.LLM(
             str(task.model),
             dtype=task.dtype,
             enable_prefix_caching=True,
-            enforce_eager=eager,
             max_model_len=4096,
             kv_cache_memory_bytes=2**31,  # As much as ours has.
             generation_config="vllm",

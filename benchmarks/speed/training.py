@@ -18,7 +18,7 @@ from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import RolloutSettings
 from charter.training.stages.dpo import dpo
 from charter.training.stages.loop import Workspace
-from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo.stage import ppo
 from charter.training.stages.reward import reward
 from charter.training.stages.sft import sft
 from charter.training.trainer import Trainer

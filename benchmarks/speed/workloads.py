@@ -29,14 +29,13 @@ def _data(name: str, unit: str, *batches: int) -> Workload:
     stock = {f"generate, batch {size}": on(peer, engine=Generate, batch=size) for size in batches}
     if name != "label":
         stock["generate_batch"] = on(peer, engine=GenerateBatch, batch=512)
-    served = {"eager": on(peer, engine=Vllm, eager=True), "compiled": on(peer, engine=Vllm, eager=False)}
-    return Workload(unit, on(native), {VLLM: served, TRANSFORMERS: stock})
+    return Workload(unit, on(native), {VLLM: {"compiled": on(peer, engine=Vllm)}, TRANSFORMERS: stock})
 
 
 _UNPADDED = {"padding-free 4": partial(_trl_side, name="sft", micro_batch=4, padding_free=True)}
 WORKLOADS = {
-    "reward": Workload("pairs/s", training.our_reward, {TRL: _trl("reward", 1, 2)}),
-    "dpo": Workload("pairs/s", training.our_dpo, {TRL: _trl("dpo", 1, 2)}),
+    "reward": Workload("pairs/s", training.our_reward, {TRL: _trl("reward", 1)}),
+    "dpo": Workload("pairs/s", training.our_dpo, {TRL: _trl("dpo", 1)}),
     "sft": Workload("rows/s", training.our_sft, {TRL: _trl("sft", 1) | _UNPADDED}),
     "ppo": Workload("episodes/s", training.our_ppo, {OLD_TRL: _trl("ppo", 2)}),
     "grpo": Workload("episodes/s", training.our_grpo, {TRL: _trl("grpo", 1, 4)}),

@@ -13,8 +13,15 @@ from charter.launch.plan.rows import text_bytes
 from charter.training import defaults
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.models.shape import ModelShape
-from charter.training.settings import DpoSettings, Dtype, PpoSettings, RolloutSettings, TrainerSettings, TrainingStage
-from charter.training.settings_pretrain import PretrainSettings
+from charter.training.settings import (
+    DpoSettings,
+    Dtype,
+    PpoSettings,
+    PretrainSettings,
+    RolloutSettings,
+    TrainerSettings,
+    TrainingStage,
+)
 
 LONGEST_PROMPT = 2048
 """Tokens, assumed for a stage that has no `max_length`."""

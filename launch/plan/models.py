@@ -8,8 +8,7 @@ from charter.data_prep.settings import API, Stage
 from charter.launch.plan.rows import text_bytes
 from charter.launch.recipe import Recipe
 from charter.training.models.shape import ModelShape, read_shape
-from charter.training.settings import Dtype, PpoSettings
-from charter.training.settings_pretrain import PretrainSettings
+from charter.training.settings import Dtype, PpoSettings, PretrainSettings
 
 BYTES: dict[Dtype | None, int] = {"float32": 4, "bfloat16": 2}
 

@@ -8,7 +8,7 @@ from charter.data_prep.readers.files import file_rows, folder_rows
 from charter.data_prep.readers.qa_text import ANSWER_END
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
-from charter.training.settings_pretrain import PretrainSettings
+from charter.training.settings import PretrainSettings
 
 ASSUMED_ROWS = 50_000
 _MOST_PARSED = 20_000

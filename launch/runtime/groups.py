@@ -68,9 +68,8 @@ class Runtime:
             posts = self._posts(layout.rollout, busy, LOOPBACK_ONLY)
             if not self._keeps(self._pool, posts):
                 self._pool = Actors("rollout worker", lambda: [RolloutWorker] * len(posts), posts, self._supervision)
-        return self._trainers_at(
-            layout.trainers, busy
-        ) if layout.trainers else None, self._pool if layout.rollout else None
+        trainers = self._trainers_at(layout.trainers, busy) if layout.trainers else None
+        return trainers, self._pool if layout.rollout else None
 
     def _trainers_at(self, seats: Sequence[Seat], busy: Sequence[Seat] = ()) -> Actors[Trainer]:
         posts = self._posts(seats, busy, {} if len({seat.node for seat in seats}) > 1 else LOOPBACK_ONLY)

@@ -17,7 +17,7 @@ from charter.launch.report.evaluation_tables import before_and_after
 from charter.launch.report.run import without_paths
 from charter.launch.run_folder import RunFolder
 from charter.launch.tracking.summary import without_quotes
-from charter.training.stages.ppo_guard import Guard
+from charter.training.stages.ppo.guard import Guard
 from tests.reports import PRINCIPLES, TITLE, finished_project, inside, wandb_records, with_changes
 from tests.tiny import read_rows, write_rows
 

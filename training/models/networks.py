@@ -5,18 +5,16 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from charter.training import defaults
-from charter.training.models.projection import Packed, project, uses_onednn
+from charter.training.models.projection import Packed, project
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
 FILLER = [Span.answer([0], [0])]
 """Run, and ignored, by a rank that has no work when the others do."""
-_SIZE_STEP = 32
 
 Detail = Literal["entropy", "likeliest"] | None
 """What else to read from a policy: its entropy, or whether each target is its likeliest token."""
@@ -95,12 +93,9 @@ class Network(nn.Module):
         tree = PrefixTree()
         branches = [tree.add(span.tokens) for span in spans]
         attention = TreeAttention(branches, device)
-        # oneDNN compiles and keeps a kernel for each new size, which costs more than a few idle tokens.
-        idle = (0, -len(tree) % _SIZE_STEP if uses_onednn(self.model.dtype) else 0)
-        tokens, positions = (
-            functional.pad(own, idle) for own in (torch.tensor(tree.tokens, device=device), attention.positions)
+        hidden = hidden_states(
+            self.model.base_model, torch.tensor(tree.tokens, device=device), attention.positions, attention
         )
-        hidden = hidden_states(self.model.base_model, tokens, positions, attention)
         reads = [node for span, branch in zip(spans, branches, strict=True) for node in branch.path[-span.reads :]]
         hidden = hidden.index_select(0, torch.tensor(reads, device=device))
         if isinstance(self.head, ScoreHead):

@@ -40,15 +40,12 @@ class Packed(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(input, self._packed, None, "none", [], "")
 
 
-def uses_onednn(dtype: torch.dtype) -> bool:
-    return dtype == torch.bfloat16 and not hardware.gpus() and hardware.default_dtype() == "bfloat16"
-
-
 def tune_for_decoding(model: PreTrainedModel) -> None:
     """Afterwards the model serves for inference only, and takes new weights through `load_weight`."""
+    packs = model.dtype == torch.bfloat16 and not hardware.gpus() and hardware.default_dtype() == "bfloat16"
     for name, module in list(model.named_modules()):
         if type(module) is nn.Linear and module.bias is None:
-            if uses_onednn(model.dtype):
+            if packs:
                 model.set_submodule(name, Packed(module.weight))
             else:
                 module.__class__ = _Projection

@@ -17,7 +17,7 @@ from charter.training.models.loading import ModelSpec
 from charter.training.models.scratch import train_tokenizer, write_untrained
 from charter.training.objectives import Demonstration, imitation_loss, terms
 from charter.training.roles import Learner
-from charter.training.settings_pretrain import PretrainSettings
+from charter.training.settings import PretrainSettings
 from charter.training.stages.corpus import windows
 from charter.training.stages.fitting import encode_and_split, fit, hold_out
 from charter.training.stages.loop import Outcome, Workspace

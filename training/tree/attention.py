@@ -59,10 +59,7 @@ class _Tile:
 
 
 class TreeAttention:
-    """Attention for the nodes that `branches` added. It is called with the keys and values of the whole tree.
-
-    Any queries after those are padding, which nothing reads.
-    """
+    """Attention for the nodes that `branches` added. It is called with the keys and values of the whole tree."""
 
     def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
         tiles = [_tile(pieces) for pieces in _group(branches, _TILE[device.type])]
@@ -83,13 +80,13 @@ class TreeAttention:
             states.index_select(1, self._keys)[:, None].split([bias.shape[1] for bias in biases], dim=2)
             for states in (key, value)
         )
-        *queries, idle = query.split([*(len(bias) for bias in biases), query.shape[2] - len(self.positions)], dim=2)
+        queries = query.split([bias.shape[0] for bias in biases], dim=2)
         group = (-1, query.shape[1], -1, -1)
         outputs = [
             functional.scaled_dot_product_attention(q, k.expand(group), v.expand(group), bias, scale=scale)
             for q, k, v, bias in zip(queries, keys, values, biases, strict=True)
         ]
-        return torch.cat([*outputs, idle], dim=2)
+        return torch.cat(outputs, dim=2)
 
 
 def _group(branches: Sequence[Branch], size: int) -> Iterator[list[Branch]]:

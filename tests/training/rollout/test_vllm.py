@@ -18,7 +18,7 @@ from charter.training.rollout.vllm.generator import VllmGenerator
 from charter.training.rollout.vllm.scoring import plan_queries
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings
-from charter.training.stages.ppo import ppo
+from charter.training.stages.ppo.stage import ppo
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import InProcess
 from tests.tiny import make_model

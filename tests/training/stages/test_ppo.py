@@ -13,9 +13,9 @@ from charter.data_prep.records import Record, user
 from charter.training.roles import Role
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings
-from charter.training.stages import ppo as ppo_module
-from charter.training.stages.ppo import ppo
-from charter.training.stages.ppo_guard import snapshots
+from charter.training.stages.ppo import stage as ppo_module
+from charter.training.stages.ppo.guard import snapshots
+from charter.training.stages.ppo.stage import ppo
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
 from tests.tiny import INST, make_model, make_tokenizer, stock

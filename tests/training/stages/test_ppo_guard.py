@@ -4,7 +4,7 @@ import pytest
 
 from charter.data_prep.generator import Sample
 from charter.training.settings import GuardSettings
-from charter.training.stages.ppo_guard import Guard, fall_back, snapshot_steps
+from charter.training.stages.ppo.guard import Guard, fall_back, snapshot_steps
 from tests.fakes import prompts
 
 

@@ -8,7 +8,7 @@ import charter
 from charter.data_prep.readers.sources import read_source
 from charter.data_prep.settings import Source
 from charter.training.models.folder import ModelFolder
-from charter.training.settings_pretrain import PretrainSettings
+from charter.training.settings import PretrainSettings
 from charter.training.stages.corpus import windows
 from charter.training.stages.pretrain import pretrain
 from tests.tiny import CORPUS

@@ -13,8 +13,8 @@ from charter.data_prep.records import Pair, Record, assistant, digest
 from charter.data_prep.reward_functions import load_function
 from charter.data_prep.stages.label import judge_pairs
 from charter.training.settings import PpoSettings, RewardFunction
-from charter.training.stages.ppo_models import PpoModels
-from charter.training.stages.ppo_rollouts import Rollouts
+from charter.training.stages.ppo.models import PpoModels
+from charter.training.stages.ppo.rollouts import Rollouts
 from charter.training.tree.prefix_tree import Span
 
 Answers = dict[int, tuple[Record, str]]

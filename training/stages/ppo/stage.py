@@ -33,10 +33,10 @@ from charter.training.objectives import Demonstration, Experience, PolicyLoss, V
 from charter.training.settings import Location, PpoSettings, RolloutSettings
 from charter.training.stages.corpus import windows
 from charter.training.stages.loop import Loop, Outcome, Workspace, batches, encode_all
-from charter.training.stages.ppo_guard import Guard, fall_back, snapshot_steps
-from charter.training.stages.ppo_models import PpoModels
-from charter.training.stages.ppo_rewards import Rewards
-from charter.training.stages.ppo_rollouts import Rollouts
+from charter.training.stages.ppo.guard import Guard, fall_back, snapshot_steps
+from charter.training.stages.ppo.models import PpoModels
+from charter.training.stages.ppo.rewards import Rewards
+from charter.training.stages.ppo.rollouts import Rollouts
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import RolloutPool
 

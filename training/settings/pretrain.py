@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from charter.training.models.shape import ModelShape
-from charter.training.settings import FittedStage, TrainerSettings
+from charter.training.settings.stages import FittedStage
+from charter.training.settings.workers import TrainerSettings
 
 # Up to so many bytes of text: (width, layers).
 _SIZES = {2 * 10**5: (128, 3), 5 * 10**6: (256, 4), 10**8: (512, 8), math.inf: (768, 12)}
