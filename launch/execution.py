@@ -41,7 +41,7 @@ from charter.training.stages.rounds import grow
 from charter.training.stages.sft import sft
 from charter.training.stages.shards import Shards
 from charter.training.trainer import Trainer
-from charter.training.workers import RolloutPool, TrainerGroup, WorkerLost
+from charter.training.workers import RolloutPool, TrainerGroup, WorkerLost, Workers
 
 _STAGES: dict[str, Any] = {
     work.__name__: work
@@ -72,7 +72,8 @@ class Executor:
         layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
         began = time.monotonic()
         trainers, pool = self._runtime.groups(layout)
-        for group in filter(None, (trainers, pool)):
+        started: list[Workers[object]] = [group for group in (trainers, pool) if group]
+        for group in started:
             with suppress(WorkerLost):  # It died while idle, and has been replaced.
                 group.each(id)
         self._runtime.waits.clear()

@@ -92,14 +92,14 @@ class Generate(_Peer):
         )
 
     def _draw(self, prompts: list[list[int]], sampling: Sampling) -> list[Sequence[int]]:
-        drawn = {}
+        drawn: dict[int, Sequence[int]] = {}
         for places, inputs in self._batches(prompts):
             output = self._model.generate(**inputs, generation_config=self._config(sampling))
             drawn.update(zip(places, output[:, inputs["input_ids"].shape[1] :].tolist(), strict=True))
         return [drawn[place] for place in range(len(prompts))]
 
     def _weigh(self, contexts: list[list[int]], letters: list[int]) -> list[list[float]]:
-        config, found = self._config(Sampling(max_new_tokens=1)), {}
+        config, found = self._config(Sampling(max_new_tokens=1)), dict[int, list[float]]()
         config.update(output_logits=True, return_dict_in_generate=True)
         for places, inputs in self._batches(contexts):
             (logits,) = self._model.generate(**inputs, generation_config=config).logits

@@ -1,7 +1,7 @@
 """A model read through a prefix tree: a policy gives token log-probabilities, and a scorer gives scalars."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +42,8 @@ class VocabularyHead(nn.Module):
     def __init__(self, model: PreTrainedModel) -> None:
         super().__init__()
         head, self._size = model.get_output_embeddings(), model.config.vocab_size
-        self.packed, self.weight = (head, None) if isinstance(head, Packed) else (None, head.weight)
+        self.packed = head if isinstance(head, Packed) else None
+        self.weight: Any = None if self.packed else head.weight
 
     def forward(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
         """hidden [reads, width], targets [reads] -> log-probabilities [reads] and, if asked, the detail [reads]."""
