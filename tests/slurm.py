@@ -74,6 +74,7 @@ class Slurm:
     def release(self, job):
         """SLURM holds a requeued job back for two minutes."""
         assert self.wait_for_end(job, going=("RUNNING", "COMPLETING")) == "PENDING"
+        time.sleep(2)  # A node refuses a job that it ended within the same second.
         self("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 

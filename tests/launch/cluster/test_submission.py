@@ -62,6 +62,7 @@ def test_a_paused_job_requeues_only_if_it_is_a_batch_job_that_still_runs(answers
         srun() { touch "${!#}/time-limit"; return 75; }
         timeout() { shift; "$@"; }
         squeue() { answer=$(head -1 answers); sed -i 1d answers; echo "$answer" | grep .; }
+        sleep() { :; }
         scontrol() { echo "$@"; }
     """
     script = charter.submit("revise", REVISE, cluster="one-gpu", out=tmp_path, dry_run=True)
