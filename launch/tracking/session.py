@@ -2,9 +2,14 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
+
+_STOP_SECONDS = 5
 
 
 @contextmanager
@@ -25,6 +30,16 @@ def session(root: Path) -> Iterator[None]:
             os.environ.pop(name, None)
         os.environ.update(before)
         if not is_shared and (wandb := sys.modules.get("wandb")):
+            (deadline := threading.Timer(_STOP_SECONDS, _kill_service)).start()
             # It raises if W&B's exit hook came first, and exits if the service died. Neither changes what was sent.
             with suppress(Exception, SystemExit):
                 wandb.teardown()
+            deadline.cancel()
+
+
+def _kill_service() -> None:
+    """Asked to stop, it can wait for ever on a request that the server never answers."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "wandb-core":
+                child.kill()
