@@ -1,7 +1,6 @@
 """What this machine offers, and the defaults that follow from it."""
 
 import ctypes
-import os
 
 import torch
 
@@ -14,16 +13,8 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def gpus() -> int:
     return torch.cuda.device_count()
-
-
-def default_workers() -> int:
-    return max(gpus(), 1)
 
 
 def default_dtype() -> Dtype:
