@@ -66,7 +66,9 @@ class Slurm:
         return done.stdout.strip()
 
     def field(self, job, name):
-        return self("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}")
+        """A job's state reads SIGNALING for a moment while it is sent a signal."""
+        command = ("squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}")
+        return wait_for(lambda: (value := self(*command)) != "SIGNALING" and value)
 
     def wait_for_end(self, job, going=("PENDING", "RUNNING", "COMPLETING")):
         return wait_for(lambda: (state := self.field(job, "State")) not in going and state)

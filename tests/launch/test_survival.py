@@ -46,8 +46,9 @@ def watch(event, arguments):
             if seen[trap] == int(count):
                 os.remove(f"{traps}/{trap}")
                 log = open(f"{traps}/../{victim}").read()
-                for process in {int(re.findall(r"process (\\d+)", log)[-1]), *[os.getpid()] * (victim == "driver")}:
-                    os.kill(process, 9)
+                os.kill(int(re.findall(r"process (\\d+)", log)[-1]), 9)
+                if victim == "driver":  # A worker that sprang the trap goes with it.
+                    os.kill(os.getpid(), 9)
 
 traps, seen = os.path.join(os.path.dirname(__file__), "traps"), {}
 sys.addaudithook(watch)

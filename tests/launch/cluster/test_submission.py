@@ -53,8 +53,13 @@ def test_text_reaches_the_command_as_it_was_typed(tmp_path):
 
 @pytest.mark.parametrize(
     ("answers", "requeues"),
-    [(["", "RUNNING 1 N/A"], 1), (["COMPLETING 1 N/A"], 0), (["RUNNING 0 N/A"], 0)],
-    ids=["a busy controller", "cancelled", "salloc"],
+    [
+        (["", "RUNNING 1 N/A"], 1),
+        (["SIGNALING 1 N/A", "RUNNING 1 N/A"], 1),
+        (["COMPLETING 1 N/A"], 0),
+        (["RUNNING 0 N/A"], 0),
+    ],
+    ids=["a busy controller", "a signal on its way", "cancelled", "salloc"],
 )
 def test_a_paused_job_requeues_only_if_it_is_a_batch_job_that_still_runs(answers, requeues, tmp_path):
     Path("answers").write_text("".join(f"{answer}\n" for answer in answers))
