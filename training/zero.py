@@ -186,7 +186,7 @@ def _config(settings: TrainerSettings) -> dict[str, Any]:
         "train_micro_batch_size_per_gpu": 1,  # Only DeepSpeed's own bookkeeping reads this.
         "managed_gradient_accumulation": False,
         "gradient_clipping": settings.max_grad_norm,
-        "bf16": {"enabled": settings.dtype == "bfloat16"},
+        "bf16": {"enabled": settings.dtype == "bfloat16", "immediate_grad_update": True},
         # Stage 0 can add up gradients only in the model's own type.
         "data_types": {"grad_accum_dtype": "fp32"} if settings.zero_stage else {},
         "zero_optimization": zero,

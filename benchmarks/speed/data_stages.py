@@ -31,8 +31,8 @@ class DataWork:
 
 WORK = {
     "self_align": DataWork(self_align, 64, {"max_new_tokens": 64}, "dromedary"),
-    "revise": DataWork(revise, 24, {"max_new_tokens": 32, "rounds": 2}, "default"),
-    "label": DataWork(label, 4, {"principles": 4, "min_mass": 0}, "default"),
+    "revise": DataWork(revise, 64, {"max_new_tokens": 32, "rounds": 2}, "default"),
+    "label": DataWork(label, 16, {"principles": 4, "min_mass": 0}, "default"),
     "generate": DataWork(generate, 64, {"max_new_tokens": 64, "n": 2}),
 }
 

@@ -1,13 +1,19 @@
 """The sequences that are being decoded together, one token each at a time."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers import PreTrainedModel
 
-from charter.training.tree.attention import attention_bias, hidden_states
+from charter.training.rollout.prefix_cache import state_shape
+from charter.training.rollout.replay import Replay
+from charter.training.rollout.rows import PagedRows, Rows
+from charter.training.tree.attention import hidden_states
 
-_LEAST_GROWTH = 16
+
+def _records(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 class DecodeBatch:
@@ -16,12 +22,11 @@ class DecodeBatch:
     What follows the trunk is kept in a row for each sequence. Rows 0 to len(self) - 1 are in use.
     """
 
-    def __init__(self, model: PreTrainedModel, trunk: Tensor, rows: int, length: int) -> None:
-        """trunk [layers, 2, kv heads, tokens, dim]."""
-        _, _, heads, self.trunk_length, size = trunk.shape
-        self._model, self._trunk, self.capacity = model, trunk, rows
-        # Zeros, because unused slots are multiplied by a weight of 0, which would not cancel a NaN.
-        self._states = [trunk.new_zeros(2, rows, heads, 0, size) for _ in trunk]
+    def __init__(self, model: PreTrainedModel, trunk: Tensor, rows: int, length: int, memory: Tensor) -> None:
+        """trunk [layers, 2, kv heads, tokens, dim]. The rows' keys and values go in `memory`."""
+        self._model, self._trunk = model, trunk
+        self._replay = Replay(trunk.device) if _records(trunk.device) else None
+        self._rows = (Rows if self._replay else PagedRows)(memory, state_shape(model), rows, length)
         self._hidden = trunk.new_empty(rows, length, model.config.hidden_size)
         self._lengths: list[int] = []
 
@@ -30,21 +35,21 @@ class DecodeBatch:
 
     def add(self, states: Tensor, hidden: Tensor) -> None:
         """Start a row. states [layers, 2, kv heads, tokens, dim], hidden [tokens, width]."""
-        self._make_room(len(hidden))
-        self._put(len(self), states, hidden)
+        self._rows.put(len(self), states)
+        self._hidden[len(self), : len(hidden)] = hidden
         self._lengths.append(len(hidden))
 
     def row(self, row: int) -> tuple[Tensor, Tensor]:
         """A row's states and hidden states, in the shapes that `add` takes."""
-        length = self._lengths[row]
-        return torch.stack([layer[:, row, :, :length] for layer in self._states]), self._hidden[row, :length]
+        return self._rows.get(row, self._lengths[row]), self._hidden[row, : self._lengths[row]]
 
     def remove(self, row: int) -> None:
         """Free a row by moving the last one into its place."""
-        if row != len(self) - 1:
-            self._put(row, *self.row(len(self) - 1))
-            self._lengths[row] = self._lengths[-1]
-        self._lengths.pop()
+        length = self._lengths.pop()
+        if row != len(self):
+            self._rows.move(len(self), row, length)
+            self._hidden[row, :length] = self._hidden[len(self), :length]
+            self._lengths[row] = length
 
     def last_hidden(self) -> Tensor:
         """[rows, width]: the states from which each row's next token is drawn."""
@@ -52,46 +57,43 @@ class DecodeBatch:
 
     def advance(self, tokens: list[int]) -> None:
         """Append one token to every row."""
-        self._make_room(max(self._lengths) + 1, shrink=True)
-        device, count, longest = self._trunk.device, len(self), self._states[0].shape[3]
-        rows, slots = torch.arange(count, device=device), torch.tensor(self._lengths, device=device)
-        positions = slots + self.trunk_length
-        distance = positions[:, None] - torch.arange(self.trunk_length + longest, device=device)
+        rows, width = self._rows.step_shape(len(self), max(self._lengths) + 1)
+        spare = [0] * (rows - len(self))  # Free rows make up the shape. What they write is never read.
+        inputs = torch.tensor([tokens + spare, self._lengths + spare])
+        if self._replay:
+            self._replay.run((rows, width), partial(self._step, width=width), inputs)
+        else:
+            self._step(inputs, width)
+        self._lengths = [length + 1 for length in self._lengths]
+
+    def _step(self, inputs: Tensor, width: int) -> None:
+        """inputs [2, rows]: each row's token, and the slot that it goes in."""
+        (tokens, slots), (_, _, heads, shared, _) = inputs, self._trunk.shape
+        self._rows.begin(slots, width, self._model.config.num_attention_heads // heads)
+        positions = slots + shared
+        distance = positions[:, None, None] - torch.arange(shared + width, device=slots.device)
         biases: dict[int | None, Tensor] = {}
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
             if window not in biases:
-                biases[window] = attention_bias(distance, window, query.dtype)[:, None, None]
-            keys, values = self._states[layer][:, :count]
-            keys[rows, :, slots], values[rows, :, slots] = key.transpose(0, 1), value.transpose(0, 1)
-            return _attend(query * scale, self._trunk[layer], keys, values, biases[window])
+                seen = (distance >= 0) & (distance < window) if window else distance[..., shared:] >= 0
+                biases[window] = seen.to(query.dtype).log()
+            self._rows.write(layer, key.transpose(0, 1), value.transpose(0, 1))
+            return self._attend(layer, query.permute(2, 0, 1, 3) * scale, biases[window]).permute(1, 2, 0, 3)
 
-        self._hidden[rows, slots] = hidden_states(
-            self._model.base_model, torch.tensor(tokens, device=device), positions, attend
-        )
-        self._lengths = [length + 1 for length in self._lengths]
+        hidden = hidden_states(self._model.base_model, tokens, positions, attend)
+        self._hidden[torch.arange(len(slots), device=slots.device), slots] = hidden
 
-    def _make_room(self, length: int, shrink: bool = False) -> None:
-        """Rows are read whole, since a slice of each would be copied at every layer. So they grow only as needed."""
-        now, wanted = self._states[0].shape[3], min(length + max(_LEAST_GROWTH, length // 8), self._hidden.shape[1])
-        if length > now or (shrink and 2 * wanted < now):
-            for layer, states in enumerate(self._states):  # One at a time, so that memory never holds both sizes.
-                self._states[layer] = functional.pad(states, (0, 0, 0, wanted - now))
+    def _attend(self, layer: int, query: Tensor, bias: Tensor) -> Tensor:
+        """One softmax over the trunk and each row's own tokens.
 
-    def _put(self, row: int, states: Tensor, hidden: Tensor) -> None:
-        for layer, own in zip(self._states, states, strict=True):
-            layer[:, row, :, : len(hidden)] = own
-        self._hidden[row, : len(hidden)] = hidden
-
-
-def _attend(query: Tensor, trunk: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """One softmax over the trunk and each row's own tokens.
-
-    query [kv heads, group, rows, dim], trunk [2, kv heads, tokens, dim], keys and values [rows, kv heads, tokens, dim],
-    bias [rows, 1, 1, trunk and own tokens].
-    """
-    on_trunk = torch.einsum("hgrd,htd->rhgt", query, trunk[0])
-    on_own = query.permute(2, 0, 1, 3) @ keys.mT
-    weights = (torch.cat([on_trunk, on_own], dim=-1) + bias).softmax(-1)  # It adds up in float32 by itself.
-    on_trunk, on_own = weights.split([trunk.shape[2], keys.shape[2]], dim=-1)
-    return torch.einsum("rhgt,htd->hgrd", on_trunk, trunk[1]) + (on_own @ values).permute(1, 2, 0, 3)
+        query [rows, kv heads, group, dim], bias [rows, 1, the last tokens].
+        """
+        (keys, values), (rows, heads, group, size) = self._trunk[layer], query.shape
+        shared = keys.shape[1]
+        on_trunk = torch.bmm(query.transpose(0, 1).reshape(heads, -1, size), keys.mT).view(heads, rows, group, shared)
+        scores = torch.cat([on_trunk, self._rows.scores(layer, query).transpose(0, 1)], dim=-1)
+        scores[..., -bias.shape[2] :].add_(bias)
+        weights = scores.softmax(-1)  # It adds up in float32 by itself.
+        from_trunk = torch.bmm(weights[..., :shared].flatten(1, 2), values).view(heads, rows, group, size)
+        return self._rows.mix(layer, weights[..., shared:].transpose(0, 1)).add_(from_trunk.transpose(0, 1))

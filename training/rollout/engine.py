@@ -15,6 +15,7 @@ from charter.training.models.weights import Bucket, unpack
 from charter.training.rollout.chat import Completion, Stops
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.prefix_cache import PrefixCache, state_shape
+from charter.training.rollout.rows import PAGE
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 
@@ -28,6 +29,8 @@ class Engine:
         """`cache_bytes` is asked at every waking, because trainers on the same device grow after their first step."""
         self.model = model.eval().requires_grad_(False)
         tune_for_decoding(model)
+        hardware.release_memory()  # What the weights held before they were packed.
+        hardware.keep_freed_memory()
         self._max_batch, self._cache_bytes = max_batch, cache_bytes
         self._cache: PrefixCache | None = None
 
@@ -46,7 +49,7 @@ class Engine:
         for name, weight in unpack(bucket, self.model.dtype).items():
             load_weight(self.model, name, weight)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def score(self, spans: Sequence[Span]) -> list[list[float]]:
         cache, head = self._wake()
         order = sorted(range(len(spans)), key=lambda index: list(spans[index].tokens))
@@ -60,7 +63,7 @@ class Engine:
                 scores[index] = part.tolist()
         return scores
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def complete(self, completions: Sequence[Completion], sampling: Sampling, stops: Stops) -> None:
         if completions:
             trunk = shared_length(*(completion.prompt[:-1] for completion in completions))
@@ -75,8 +78,8 @@ class Engine:
         else:
             states = cache.states[:, :, :, nodes]
         length = _row_length(waiting[0], trunk)
-        rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // length))
-        batch = DecodeBatch(self.model, states, rows, length)
+        rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // (length + -length % PAGE)))
+        batch = DecodeBatch(self.model, states, rows, length, cache.for_rows)
         running: list[Completion] = []
         while waiting or running:
             # Admitting costs a pass over all the weights, so it waits until it can fill several rows.
@@ -101,7 +104,8 @@ class Engine:
 
     def _wake(self) -> tuple[PrefixCache, VocabularyHead]:
         if self._cache is None:
-            self.model.to(hardware.device())
+            with torch.inference_mode(False):  # Its weights must stay writable.
+                self.model.to(hardware.device())
             layers, heads, size = state_shape(self.model)
             token_bytes = (2 * layers * heads * size + self.model.config.hidden_size) * self.model.dtype.itemsize
             # Half of the memory is for the prefix cache, and half for the rows being decoded.

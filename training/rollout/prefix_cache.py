@@ -29,6 +29,8 @@ class PrefixCache:
     _tree: PrefixTree
     states: Tensor  # [layers, 2, kv heads, nodes, dim]
     hidden: Tensor  # [nodes, width]
+    for_rows: Tensor
+    """As much memory again, which each batch of running sequences reuses."""
 
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
         self._model = model
@@ -75,6 +77,7 @@ class PrefixCache:
         layers, heads, size = state_shape(self._model)
         like = self._model.get_input_embeddings().weight
         self.states = like.new_empty(layers, 2, heads, capacity, size)
+        self.for_rows = torch.empty_like(self.states)
         self.hidden = like.new_empty(capacity, self._model.config.hidden_size)
         self.clear()
 

@@ -1,14 +1,19 @@
 import random
+from functools import partial
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
+from charter.training.rollout import decoding
 from charter.training.rollout.chat import Completion
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.engine import Engine
+from charter.training.rollout.replay import Replay
+from charter.training.rollout.rows import Rows
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 from tests.tiny import make_model, stock, stock_logprobs
@@ -70,6 +75,34 @@ def test_a_cache_that_overflows_changes_no_sample(llama, cache_bytes):
     cramped = complete(engine_for(llama, cache_bytes=cache_bytes), enumerate(prompts()))
     assert [completion.tokens for completion in cramped] == [completion.tokens for completion in roomy]
     assert_stock(llama, cramped)
+
+
+@pytest.mark.parametrize("gpu_rows", [False, True])
+def test_what_the_memory_held_before_changes_no_sample(llama, gpu_rows, monkeypatch):
+    start = DecodeBatch.__init__
+    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: start(*given[:-1], given[-1].fill_(torch.nan)))
+    if gpu_rows:
+        monkeypatch.setattr(decoding, "PagedRows", Rows)
+    completions = [Completion(prompt, 70 - len(prompt) % 40, random.Random(0)) for prompt in prompts()]
+    engine_for(llama, max_batch=7).complete(completions, Sampling(), lambda tokens: False)
+    assert_stock(llama, completions)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_step_that_is_recorded_once_can_be_replayed(family, tmp_path, monkeypatch):
+    """A trace stands in for a CUDA graph. It too freezes every shape and Python value, and cannot read a tensor."""
+    shapes = []
+
+    def record(self, step, inputs):
+        shapes.append(inputs.shape[1])
+        return partial(make_fx(step)(inputs), inputs)
+
+    monkeypatch.setattr(decoding, "_records", lambda device: True)
+    monkeypatch.setattr(Replay, "_run_and_record", record)
+    engine = engine_for(make_model(tmp_path, family), max_batch=64, cache_bytes=2**24)
+    completions = complete(engine, [(seed, prompts()[seed % 9]) for seed in range(70)], limit=24)
+    assert shapes == [64, 16]
+    assert_stock(tmp_path, completions)
 
 
 def test_prompts_with_nothing_in_common_and_of_one_token_are_served(llama):

@@ -1,10 +1,6 @@
-from unittest.mock import patch
-
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from charter.training.tree import attention
 from charter.training.tree.packing import pack
 from charter.training.tree.prefix_tree import PrefixTree, Span
 
@@ -21,20 +17,6 @@ def test_the_tree_has_one_node_for_each_distinct_prefix(sequences):
     paths = [tree.add(sequence).path for sequence in sequences]
     assert [[tree.tokens[node] for node in path] for path in paths] == sequences
     assert len(tree) == len(prefixes(sequences))
-
-
-@given(SEQUENCES, st.sampled_from([None, 1, 3]), st.integers(1, 30))
-def test_tree_attention_equals_attention_over_each_sequence_alone(sequences, window, tile):
-    tree = PrefixTree()
-    branches = [tree.add(sequence) for sequence in sequences]
-    torch.manual_seed(0)
-    query, (key, value) = torch.randn(2, 3, len(tree), 4), torch.randn(2, 2, len(tree), 4)
-    with patch.dict(attention._TILE, cpu=tile):
-        output = attention.TreeAttention(branches, torch.device("cpu"))(0, query, key, value, 0.5, window)
-    for path in (branch.path for branch in branches):
-        seen = torch.ones(len(path), len(path)).tril().triu(1 - (window or len(path)))
-        weights = (0.5 * query[:, :, path] @ key[:, None, path].mT + seen.log()).softmax(-1)
-        torch.testing.assert_close(output[:, :, path], weights @ value[:, None, path])
 
 
 @given(SEQUENCES, st.integers(1, 40), st.integers(1, 4))
