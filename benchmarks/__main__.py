@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--vllm", metavar="PYTHON", help="the interpreter of an environment that has vLLM")
     parser.add_argument("--old-trl", metavar="DIR", help="a folder that has TRL 1.9.2, for PPO")
     parser.add_argument("--skip", action="append", default=[], metavar="PEER", help="leave out a peer")
+    parser.add_argument("--search", action="store_true", help="time all of a peer's settings, and keep its fastest")
     options = parser.parse_args()
     if unknown := set(options.workloads) - set(WORKLOADS):
         parser.error(f"no workload named {', '.join(unknown)}")
@@ -59,7 +60,7 @@ def main() -> None:
         for missing in WORKLOADS[name].peers.keys() - peers.keys() - set(options.skip):
             print(f"{name} is not timed against {missing}. For that, {_HOW_TO_GET[missing]}.", file=sys.stderr)
         if WORKLOADS[name].peers.keys() & peers.keys():
-            for found in compare(WORKLOADS[name], task, peers):
+            for found in compare(WORKLOADS[name], task, peers, options.search):
                 result = {"workload": name, **found}
                 print(json.dumps(result) if options.json else _LINE.format(**result), flush=True)
 

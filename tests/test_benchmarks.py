@@ -47,5 +47,5 @@ def test_the_ratio_is_of_medians_against_the_peers_fastest_settings(monkeypatch,
     rates = {"ours": [9, 6, 1], "peer, slow": [1], "peer, fast": [2, 3, 4]}
     monkeypatch.setattr(comparison, "run", lambda title, *_, **__: Run([Lap(rate, 1) for rate in rates[title]], 1))
     workload = Workload("rows/s", None, {"peer": {"slow": None, "fast": None}, "absent": {}})
-    (result,) = comparison.compare(workload, task, {"peer": Environment()})
+    (result,) = comparison.compare(workload, task, {"peer": Environment()}, search=True)
     assert (result["ratio"], result["peer_settings"], result["theirs"]["max"]) == (2, "fast", 4)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -18,6 +18,7 @@ import psutil
 from benchmarks.speed.arithmetic import counting, matmul_rate
 from benchmarks.speed.task import Lap, Side, Task, Workload
 from charter.data_prep.errors import CharterError
+from charter.training.hardware import keep_freed_memory
 
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -46,16 +47,14 @@ class Run:
         return {name: float(f"{value:.3g}") for name, value in figures.items()}
 
 
-def compare(workload: Workload, task: Task, peers: Mapping[str, Environment]) -> Iterator[dict[str, Any]]:
-    """A result for each of the workload's peers that is among `peers`."""
+def compare(workload: Workload, task: Task, peers: Mapping[str, Environment], search: bool) -> Iterator[dict[str, Any]]:
+    """A result for each of the workload's peers that is among `peers`. `search` times all its settings."""
     ours = run("ours", workload.ours, task, Environment(), count=True)
     for peer, settings in workload.peers.items():
         if peer in peers:
-            best = next(iter(settings))
-            if len(settings) > 1:
-                once = replace(task, repeats=1)
-                best = max(settings, key=lambda name: run(f"{peer}, {name}", settings[name], once, peers[peer]).rate)
-            theirs = run(f"{peer}, {best}", settings[best], task, peers[peer])
+            tried = list(settings)[: None if search else 1]
+            runs = {name: run(f"{peer}, {name}", settings[name], task, peers[peer]) for name in tried}
+            best, theirs = max(runs.items(), key=lambda item: item[1].rate)
             yield {
                 "peer": peer,
                 "ratio": round(ours.rate / theirs.rate, 2),
@@ -89,6 +88,7 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
 def _serve() -> None:
     note = Path(sys.argv[1])
     side, task, count = pickle.loads(note.read_bytes())
+    keep_freed_memory()  # Peers get the allocator settings that Charter gives itself.
     if not count:
         note.write_bytes(pickle.dumps((side(task), None)))
         return

@@ -33,4 +33,4 @@ class Workload:
     unit: str
     ours: Side
     peers: dict[str, dict[str, Side]]
-    """Each peer's settings by name. Its fastest is the one compared."""
+    """Each peer's settings by name. The fastest that a search found comes first."""

@@ -15,22 +15,29 @@ from benchmarks.speed.task import Lap, Task
 from charter.data_prep.records import Message, assistant
 
 
-def reward(task: Task, micro_batch: int) -> list[Lap]:
+def reward(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
     rows = [{side: row["prompt"] + row[side] for side in ("chosen", "rejected")} for row in _pairs(task)]
-    return _train(task, "Reward", rows, shared.PAIRS_A_STEP, micro_batch, max_length=2048)
+    return _train(task, "Reward", rows, shared.PAIRS_A_STEP, micro_batch, max_length=2048, **settings)
 
 
-def dpo(task: Task, micro_batch: int) -> list[Lap]:
+def dpo(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
     reference = AutoModelForCausalLM.from_pretrained(task.model, dtype=task.dtype)
     return _train(
-        task, "DPO", _pairs(task), shared.PAIRS_A_STEP, micro_batch, {"ref_model": reference}, max_length=2048
+        task,
+        "DPO",
+        _pairs(task),
+        shared.PAIRS_A_STEP,
+        micro_batch,
+        {"ref_model": reference},
+        max_length=2048,
+        **settings,
     )
 
 
-def sft(task: Task, micro_batch: int, padding_free: bool = False) -> list[Lap]:
+def sft(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
     turns = (_plain(record.messages) for record in shared.conversations(task))
     rows = [{"prompt": own[:-1], "completion": own[-1:]} for own in turns]
-    return _train(task, "SFT", rows, shared.CONVERSATIONS, micro_batch, padding_free=padding_free, max_length=None)
+    return _train(task, "SFT", rows, shared.CONVERSATIONS, micro_batch, max_length=None, **settings)
 
 
 def grpo(task: Task, micro_batch: int) -> list[Lap]:
@@ -92,14 +99,20 @@ def _train(
     micro_batch: int,
     parts: dict[str, Any] | None = None,
     units: int | None = None,
+    compiled: bool = False,
     **settings: Any,
 ) -> list[Lap]:
     trl, watch = import_module("trl"), shared.Stopwatch()
     with TemporaryDirectory() as scratch:
         settings |= _arguments(task, scratch, batch, micro_batch) | {"model_init_kwargs": {"dtype": "float32"}}
         config, data = getattr(trl, f"{method}Config")(**settings), Dataset.from_list(rows)
-        trainer = getattr(trl, f"{method}Trainer")
-        trainer(str(task.model), args=config, train_dataset=data, callbacks=[_Timing(watch)], **parts or {}).train()
+        make = getattr(trl, f"{method}Trainer")
+        trainer = make(str(task.model), args=config, train_dataset=data, callbacks=[_Timing(watch)], **parts or {})
+        # One layer's code serves them all. Compiling falls in the first lap, which the median leaves out.
+        for model in filter(None, (trainer.model, getattr(trainer, "ref_model", None))) if compiled else ():
+            for layer in model.base_model.layers:
+                layer.compile(dynamic=True)
+        trainer.train()
     return watch.laps(units or len(rows), task.repeats)
 
 

@@ -18,8 +18,9 @@ def _trl_side(task: Task, name: str, **settings: Any) -> list[Lap]:
     return getattr(import_module("benchmarks.speed.trl_training"), name)(task, **settings)
 
 
-def _trl(name: str, *sizes: int) -> dict[str, Side]:
-    return {f"micro-batch {size}": partial(_trl_side, name=name, micro_batch=size) for size in sizes}
+def _trl(name: str, *sizes: int, **variants: dict[str, Any]) -> dict[str, Side]:
+    settings = {f"micro-batch {size}": {"micro_batch": size} for size in sizes} | variants
+    return {title: partial(_trl_side, name=name, **own) for title, own in settings.items()}
 
 
 def _data(name: str, unit: str, *batches: int) -> Workload:
@@ -32,15 +33,15 @@ def _data(name: str, unit: str, *batches: int) -> Workload:
     return Workload(unit, on(native), {VLLM: {"compiled": on(peer, engine=Vllm)}, TRANSFORMERS: stock})
 
 
-_UNPADDED = {"padding-free 4": partial(_trl_side, name="sft", micro_batch=4, padding_free=True)}
+_COMPILED, _PACKED = {"micro_batch": 1, "compiled": True}, {"micro_batch": 4, "padding_free": True}
 WORKLOADS = {
-    "reward": Workload("pairs/s", training.our_reward, {TRL: _trl("reward", 1)}),
-    "dpo": Workload("pairs/s", training.our_dpo, {TRL: _trl("dpo", 1)}),
-    "sft": Workload("rows/s", training.our_sft, {TRL: _trl("sft", 1) | _UNPADDED}),
-    "ppo": Workload("episodes/s", training.our_ppo, {OLD_TRL: _trl("ppo", 2)}),
+    "reward": Workload("pairs/s", training.our_reward, {TRL: _trl("reward", 1, 2, compiled=_COMPILED)}),
+    "dpo": Workload("pairs/s", training.our_dpo, {TRL: _trl("dpo", 1, 2, compiled=_COMPILED)}),
+    "sft": Workload("rows/s", training.our_sft, {TRL: _trl("sft", 1, 2, compiled=_COMPILED, packed=_PACKED)}),
+    "ppo": Workload("episodes/s", training.our_ppo, {OLD_TRL: _trl("ppo", 2, 1)}),
     "grpo": Workload("episodes/s", training.our_grpo, {TRL: _trl("grpo", 1, 4)}),
     "self_align": _data("self_align", "tokens/s", 64),
-    "revise": _data("revise", "tokens/s", 24),
+    "revise": _data("revise", "tokens/s", 64),
     "label": _data("label", "pairs/s", 4),
     "generate": _data("generate", "tokens/s", 64, 128),
 }

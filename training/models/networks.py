@@ -27,9 +27,9 @@ class Reading(NamedTuple):
     detail: Tensor | None = None  # [reads], without gradient
 
 
-def normalised(logits: Tensor, temperature: float) -> Tensor:
-    """logits [rows, vocabulary] -> float32 log-probabilities."""
-    return (logits.float() if temperature == 1 else logits.float() / temperature).log_softmax(-1)
+def tempered(logits: Tensor, temperature: float) -> Tensor:
+    """In float32."""
+    return logits.float() if temperature == 1 else logits.float() / temperature
 
 
 class VocabularyHead(nn.Module):
@@ -56,7 +56,7 @@ class VocabularyHead(nn.Module):
 
     def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
         """hidden [rows, width] -> float32 log-probabilities [rows, vocabulary]."""
-        return normalised(self.logits(hidden), temperature)
+        return tempered(self.logits(hidden), temperature).log_softmax(-1)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self.packed(hidden) if self.packed else project(hidden, self.weight)

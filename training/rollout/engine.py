@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from charter.data_prep.chat import shared_length
 from charter.data_prep.settings import Sampling
 from charter.training import hardware
-from charter.training.models.networks import VocabularyHead, normalised
+from charter.training.models.networks import VocabularyHead, tempered
 from charter.training.models.projection import load_weight, tune_for_decoding
 from charter.training.models.weights import Bucket, unpack
 from charter.training.rollout.chat import Completion, Stops
@@ -117,15 +117,12 @@ def _draw_next(running: list[Completion], logits: torch.Tensor, sampling: Sampli
     """On a CPU, a few rows at a time, so that the passes over their probabilities stay in its cache."""
     rows = _CACHED_ROWS if logits.is_cpu else len(running)
     for start in range(0, len(running), rows):
-        some, logprobs = (
-            running[start : start + rows],
-            normalised(logits[start : start + rows], sampling.temperature or 1),
-        )
+        some, own = running[start : start + rows], tempered(logits[start : start + rows], sampling.temperature or 1)
         if sampling.temperature == 0:
-            chosen, tokens = logprobs.max(-1)
+            chosen, tokens = own.log_softmax(-1).max(-1)
         else:
             uniform = torch.tensor([completion.rng.random() for completion in some], dtype=torch.float64)
-            tokens, chosen = draw(logprobs, uniform, sampling.top_p)
+            tokens, chosen = draw(own, uniform, sampling.top_p)
         for completion, token, logprob in zip(some, tokens.tolist(), chosen.tolist(), strict=True):
             completion.tokens.append(token)
             completion.logprobs.append(logprob)

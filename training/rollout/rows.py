@@ -88,9 +88,11 @@ class PagedRows(Rows):
 
     def begin(self, slots: Tensor, width: int, group: int) -> None:
         super().begin(slots, width, group)
-        layers, _, heads, pages, size, _ = self._keys.shape
-        for states in (self._keys, self._values):
-            states.view(layers, -1, size * PAGE)[:, self._pages[self._places == 0]] = 0
+        _, _, heads, pages, size, _ = self._keys.shape
+        for row, slot in enumerate(slots.tolist()):
+            if slot % PAGE == 0:
+                self._keys[:, row, :, slot // PAGE].zero_()
+                self._values[:, row, :, slot : slot + PAGE].zero_()
         filled = (torch.arange(0, width, PAGE) <= slots[:, None]).repeat_interleave(heads * group, dim=0)
         self._query_of, page = filled.nonzero(as_tuple=True)
         self._filled = self._query_of * filled.shape[1] + page

@@ -7,14 +7,14 @@ from torch.nn import functional
 _FIRST_CANDIDATES = _BLOCK = 256
 
 
-def draw(logprobs: Tensor, uniform: Tensor, top_p: float) -> tuple[Tensor, Tensor]:
-    """logprobs [rows, vocabulary], uniform [rows] in [0, 1) -> tokens, and their log-probabilities as sampled."""
-    probabilities, candidates = logprobs.exp(), None
+def draw(logits: Tensor, uniform: Tensor, top_p: float) -> tuple[Tensor, Tensor]:
+    """logits [rows, vocabulary], uniform [rows] in [0, 1) -> tokens, and their log-probabilities as sampled."""
+    probabilities, candidates = logits.softmax(-1), None
     if top_p < 1:
         probabilities, candidates = _nucleus(probabilities, top_p)
     picks = _pick(probabilities, 1 - uniform[:, None].to(probabilities.device))
     if candidates is None:
-        return picks[:, 0], logprobs.gather(1, picks)[:, 0]
+        return picks[:, 0], probabilities.gather(1, picks)[:, 0].log()
     return candidates.gather(1, picks)[:, 0], (probabilities.gather(1, picks)[:, 0] / probabilities.sum(-1)).log()
 
 
