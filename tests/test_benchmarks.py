@@ -1,14 +1,16 @@
 """The benchmarks run, on a tiny model. Nothing here asserts a speed."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
-from benchmarks.speed import comparison, data_stages
+from benchmarks.speed import comparison, data_stages, made_up
+from benchmarks.speed.arithmetic import counting
 from benchmarks.speed.comparison import Environment, Run
 from benchmarks.speed.peer_engines import Generate, peer
 from benchmarks.speed.task import Lap, Task, Workload
-from benchmarks.speed.workloads import TRANSFORMERS, TRL, WORKLOADS
+from benchmarks.speed.workloads import GPU_WORKLOADS, TRANSFORMERS, TRL, WORKLOADS
 from charter.data_prep.generator import Question
 from charter.data_prep.records import Preference, user
 from tests.tiny import make_model
@@ -33,6 +35,20 @@ def test_each_side_does_its_work_once_for_each_repeat(name, task, monkeypatch):
     ]
     for side in (WORKLOADS[name].ours, *peers):
         assert [lap.units > 0 and lap.seconds > 0 for lap in side(task)] == [True, True]
+
+
+@pytest.mark.usefixtures("trainers")
+@pytest.mark.parametrize(("name", "lora"), [("sft", False), ("reward", True), ("generate", False)])
+def test_the_gpus_workloads_run_on_a_made_up_model_and_count_their_arithmetic(name, lora, tmp_path, monkeypatch):
+    monkeypatch.setitem(data_stages.WORK, "generate", replace(data_stages.WORK["generate"], rows=1))
+    small = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 16, "vocab_size": 9000}
+    model = made_up.write_model(tmp_path, made_up.SHAPES["8B"] | small)
+    task = Task(model, made_up.pairs(32), "float32", 1, scale=2, lora=lora)
+    with counting(task) as operations:
+        (ours,) = GPU_WORKLOADS[name].ours(task)
+    (theirs,) = next(iter(GPU_WORKLOADS[name].peers[TRANSFORMERS].values()))(task)
+    assert ours.units == theirs.units == {"sft": 32, "reward": 32, "generate": 4 * 64}[name]
+    assert operations() > 2 * ours.units * 64 * 64
 
 
 def test_the_peers_shared_prefix_changes_no_verdict(task):

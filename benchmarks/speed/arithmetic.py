@@ -3,47 +3,54 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor, nn
 
+from benchmarks.speed.task import Task
+from charter.training import hardware
 from charter.training.models.networks import VocabularyHead
 from charter.training.models.shape import read_shape
+from charter.training.rollout.decoding import DecodeBatch
 from charter.training.settings import Dtype
-
-_SIZE = 2048
+from charter.training.tree.attention import TreeAttention
 
 
 def matmul_rate(dtype: Dtype) -> float:
     """Operations a second, at best, on large square matrices."""
-    matrix, seconds = torch.randn(_SIZE, _SIZE, dtype=getattr(torch, dtype)), []
+    size, seconds = 16384 if hardware.gpus() else 2048, []
+    matrix = torch.randn(size, size, dtype=getattr(torch, dtype), device=hardware.device())
     for _ in range(10):
         start = time.perf_counter()
-        matrix @ matrix
+        (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)
-    return 2 * _SIZE**3 / min(seconds)
+    return 2 * size**3 / min(seconds)
 
 
 @contextmanager
-def counting(model: Path) -> Iterator[Callable[[], float]]:
-    """Counts 2 operations a weight for each token that is really computed, or 6 with a backward pass. Not attention."""
-    shape, passes = read_shape(model), Counter[str]()
+def counting(task: Task) -> Iterator[Callable[[], float]]:
+    """Counts 2 operations a weight for each token that is needed: 6 with a backward pass, or 4 under LoRA.
 
-    def counted(name: str, method: Callable[..., Tensor], per_row: int) -> Callable[..., Tensor]:
-        def call(self: nn.Module, given: Tensor, *rest: Any) -> Tensor:
-            passes[name] += given.numel() // per_row * (6 if torch.is_grad_enabled() else 2)
+    Attention, padding and whatever is computed twice are not counted.
+    """
+    shape, counts = read_shape(task.model), Counter[str]()
+    body, head = shape.layers * shape.layer_parameters, shape.embedding_parameters
+    passes: dict[tuple[type, str], Callable[[Any], int]] = {
+        (TreeAttention, "__init__"): lambda branches: body * sum(len(own.path) - own.start for own in branches),
+        (VocabularyHead, "forward"): lambda hidden: head * len(hidden),
+        (DecodeBatch, "advance"): lambda tokens: (body + head) * len(tokens),
+    }
+
+    def counted(method: Callable[..., Any], weights: Callable[[Any], int]) -> Callable[..., Any]:
+        def call(self: object, given: Any, *rest: Any) -> Any:
+            counts["operations"] += weights(given) * (6 - 2 * task.lora if torch.is_grad_enabled() else 2)
             return method(self, given, *rest)
 
         return call
 
-    with (
-        patch.object(nn.Embedding, "forward", counted("body", nn.Embedding.forward, 1)),
-        patch.object(VocabularyHead, "logits", counted("head", VocabularyHead.logits, shape.width)),
-    ):
-        yield (
-            lambda: passes["body"] * shape.layers * shape.layer_parameters + passes["head"] * shape.embedding_parameters
-        )
+    with ExitStack() as stack:
+        for (owner, name), weights in passes.items():
+            stack.enter_context(patch.object(owner, name, counted(getattr(owner, name), weights)))
+        yield counts.total

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -14,11 +14,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
+import torch
 
 from benchmarks.speed.arithmetic import counting, matmul_rate
 from benchmarks.speed.task import Lap, Side, Task, Workload
 from charter.data_prep.errors import CharterError
-from charter.training.hardware import keep_freed_memory
+from charter.training import hardware
 
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -79,8 +80,8 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
             time.sleep(0.1)
         if process.returncode:
             raise CharterError(f"{title} failed:\n{log.read_text(errors='replace')[-3000:]}")
-        laps, share = pickle.loads(note.read_bytes())
-    result = Run(laps, peak / 1e9, share)
+        laps, share, peak_on_gpu = pickle.loads(note.read_bytes())
+    result = Run(laps, (peak_on_gpu or peak) / 1e9, share)
     print(f"Timed {title}: {result.rate:.3g} a second", file=sys.stderr)
     return result
 
@@ -88,11 +89,11 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
 def _serve() -> None:
     note = Path(sys.argv[1])
     side, task, count = pickle.loads(note.read_bytes())
-    keep_freed_memory()  # Peers get the allocator settings that Charter gives itself.
-    if not count:
-        note.write_bytes(pickle.dumps((side(task), None)))
-        return
-    with counting(task.model) as operations:
+    hardware.keep_freed_memory()  # Peers get the allocator settings that Charter gives itself.
+    with counting(task) if count else nullcontext() as operations:
         laps = side(task)
-    share = operations() / sum(lap.seconds for lap in laps) / matmul_rate(task.dtype)
-    note.write_bytes(pickle.dumps((laps, round(share, 2))))
+    share, peak = None, torch.cuda.max_memory_allocated() if hardware.gpus() else 0
+    if operations:
+        for_each_unit = operations() / sum(lap.units for lap in laps)
+        share = round(for_each_unit * Run(laps, 0).rate / matmul_rate(task.dtype), 2)
+    note.write_bytes(pickle.dumps((laps, share, peak)))

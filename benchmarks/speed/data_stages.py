@@ -64,9 +64,9 @@ def run_stage(task: Task, name: str, engine: Callable[[Task], Generator]) -> lis
         job = partial(job, constitution=read_constitution(shipped("constitutions")[work.constitution]))
     openers = {pair.opener: Record(id=pair.id, messages=[user(pair.opener)]) for pair in task.pairs}
     rows: Sequence[Record] = task.pairs if name == "label" else list(openers.values())
-    for lap in range(task.repeats):
+    for first in range(0, task.repeats * (size := work.rows * task.scale), size):
         getattr(generator, "forget", list)()
         tally, start = _Tally(generator), time.perf_counter()
-        job(shard := rows[lap * work.rows : (lap + 1) * work.rows], {"m": tally})
+        job(shard := rows[first : first + size], {"m": tally})
         laps.append(Lap(tally.tokens or len(shard), time.perf_counter() - start))
     return laps

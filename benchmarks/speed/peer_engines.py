@@ -13,6 +13,7 @@ from benchmarks.speed.task import Task
 from charter.data_prep.chat import shared_length
 from charter.data_prep.generator import Generator
 from charter.data_prep.settings import Sampling
+from charter.training import hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.rollout.chat import ChatGenerator, Completion, Stops
 from charter.training.tree.prefix_tree import Span
@@ -83,7 +84,8 @@ class Generate(_Peer):
 
     def __init__(self, task: Task, stop_ids: list[int], batch: int) -> None:
         super().__init__(task, stop_ids)
-        self._model, self._batch = AutoModelForCausalLM.from_pretrained(task.model, dtype=task.dtype), batch
+        self._model: Any = AutoModelForCausalLM.from_pretrained(task.model, dtype=task.dtype)
+        self._batch = batch
 
     def _config(self, sampling: Sampling) -> GenerationConfig:
         ends = {"eos_token_id": self._stop_ids, "pad_token_id": self._stop_ids[0]}
@@ -123,10 +125,9 @@ class GenerateBatch(Generate):
     """`generate_batch`, with its continuous batching and prefix sharing. It gives no verdict's probabilities."""
 
     def _draw(self, prompts: list[list[int]], sampling: Sampling) -> list[Sequence[int]]:
-        batching = import_module("transformers").ContinuousBatchingConfig(
-            page_size=32, num_blocks=2048, max_batch_tokens=self._batch
-        )
-        outputs = self._model.generate_batch(prompts, self._config(sampling), batching)
+        sizes = {} if hardware.gpus() else {"page_size": 32, "num_blocks": 2048, "max_batch_tokens": self._batch}
+        batching = import_module("transformers").ContinuousBatchingConfig(**sizes)  # On a GPU it sizes itself.
+        outputs = self._model.to(hardware.device()).generate_batch(prompts, self._config(sampling), batching)
         by_prompt: dict[tuple[int, ...], list[list[int]]] = {}
         for output in outputs.values():
             by_prompt.setdefault(tuple(output.prompt_ids), []).append(output.generated_tokens)

@@ -14,6 +14,9 @@ class Task:
     pairs: list[Preference]
     dtype: Dtype
     repeats: int
+    scale: int = 1
+    """Multiplies the rows of a lap and of a step, so that they can fill a GPU."""
+    lora: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.speed.task import Lap, Task
-from charter.data_prep.records import Record, assistant
+from charter.data_prep.records import Preference, Record, assistant
 from charter.launch.recipe import KINDS
 from charter.training.models.folder import ModelFolder
 from charter.training.models.loading import ModelSpec, load_model
@@ -25,7 +25,6 @@ from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
 
 PAIRS, PAIRS_A_STEP = 16, 8
-CONVERSATIONS = 16
 EPISODES, NEW_TOKENS, GROUP = 16, 64, 4
 LR, KL_COEF = 1e-6, 0.04
 
@@ -56,9 +55,13 @@ class Stopwatch:
         return [Lap(units, end - start) for start, end in pairwise(ends)]
 
 
+def pairs(task: Task) -> list[Preference]:
+    return task.pairs[: PAIRS * task.scale]
+
+
 def conversations(task: Task) -> list[Record]:
     """Dialogues with their better answers, as revisions and helpful answers are: only the last turn is learned."""
-    return [Record(id=p.id, messages=[*p.messages, assistant(p.better)]) for p in task.pairs[:CONVERSATIONS]]
+    return [Record(id=p.id, messages=[*p.messages, assistant(p.better)]) for p in pairs(task)]
 
 
 def prompts(task: Task, count: int) -> list[Record]:
@@ -73,15 +76,15 @@ def write_scorer(model: Path, folder: Path) -> Path:
 
 
 def our_reward(task: Task) -> list[Lap]:
-    return _ours(task, "reward", reward, task.pairs[:PAIRS], PAIRS, PAIRS_A_STEP, held_out=0)
+    return _ours(task, "reward", reward, pairs(task), PAIRS, PAIRS_A_STEP, held_out=0)
 
 
 def our_dpo(task: Task) -> list[Lap]:
-    return _ours(task, "dpo", dpo, task.pairs[:PAIRS], PAIRS, PAIRS_A_STEP)
+    return _ours(task, "dpo", dpo, pairs(task), PAIRS, PAIRS_A_STEP)
 
 
 def our_sft(task: Task) -> list[Lap]:
-    return _ours(task, "sft", sft, conversations(task), CONVERSATIONS, CONVERSATIONS, turns="last")
+    return _ours(task, "sft", sft, conversations(task), PAIRS, PAIRS, turns="last")
 
 
 def our_ppo(task: Task) -> list[Lap]:
@@ -105,11 +108,12 @@ def _ours(
     task: Task, kind: str, stage: Callable[..., object], rows: Sequence[Record], units: int, batch: int, **given: Any
 ) -> list[Lap]:
     """An epoch is a lap."""
-    trainer = {"batch_size": batch, "dtype": task.dtype, "epochs": task.repeats, "lr": LR}
+    trainer = {"batch_size": batch * task.scale, "dtype": task.dtype, "epochs": task.repeats, "lr": LR}
+    trainer |= {"lora": True, "micro_batch_tokens": 4096} if task.lora else {}  # What fits 80 GB at 8B.
     given |= {"model": str(task.model), "data": "rows", "max_drop_share": 0, "trainer": trainer}
     settings, watch = KINDS[kind].model_validate(given), Stopwatch()
     with TemporaryDirectory() as scratch, suppress(_Trained):
         trainers = InProcess(Trainer(0, 1, Path(scratch, "group").as_uri()))
         models = {name: ModelFolder(Path(name)) for name in settings.models().values()}
         stage(rows, settings, Workspace(Path(scratch), models, trainers, watch))
-    return watch.laps(units, task.repeats)
+    return watch.laps(units * task.scale, task.repeats)

@@ -37,7 +37,7 @@ def dpo(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
 def sft(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
     turns = (_plain(record.messages) for record in shared.conversations(task))
     rows = [{"prompt": own[:-1], "completion": own[-1:]} for own in turns]
-    return _train(task, "SFT", rows, shared.CONVERSATIONS, micro_batch, max_length=None, **settings)
+    return _train(task, "SFT", rows, len(rows), micro_batch, max_length=None, **settings)
 
 
 def grpo(task: Task, micro_batch: int) -> list[Lap]:
@@ -137,7 +137,7 @@ def _pairs(task: Task) -> list[dict[str, Any]]:
     return [
         {"prompt": _plain(pair.messages)}
         | {side: _plain([assistant(text)]) for side, text in zip(("chosen", "rejected"), pair.responses, strict=True)}
-        for pair in task.pairs[: shared.PAIRS]
+        for pair in shared.pairs(task)
     ]
 
 

@@ -1,11 +1,12 @@
 """Each workload, with its peers and the settings that they are tried at."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from benchmarks.speed import training
+from benchmarks.speed import padded_training, training
 from benchmarks.speed.data_stages import native, run_stage
 from benchmarks.speed.peer_engines import Generate, GenerateBatch, Vllm, peer
 from benchmarks.speed.task import Lap, Side, Task, Workload
@@ -45,3 +46,15 @@ WORKLOADS = {
     "label": _data("label", "pairs/s", 4),
     "generate": _data("generate", "tokens/s", 64, 128),
 }
+
+
+def _on_gpu(name: str) -> Workload:
+    """Against transformers alone."""
+    if loop := getattr(padded_training, name, None):
+        settings = {f"padded, micro-batch {size}": partial(loop, micro_batch=size) for size in (4, 16)}
+    else:
+        settings = {"generate_batch": WORKLOADS[name].peers[TRANSFORMERS]["generate_batch"]}
+    return replace(WORKLOADS[name], peers={TRANSFORMERS: settings})
+
+
+GPU_WORKLOADS = {name: _on_gpu(name) for name in ("sft", "reward", "self_align", "generate")}

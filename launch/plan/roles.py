@@ -9,8 +9,6 @@ from charter.training.settings import TrainerSettings
 
 # DeepSpeed's default, at stage 3, for the parameters kept gathered and for those updated at a time.
 _STAGE_3_GROUP = 10**9
-# A tile of queries copies the keys before it. A row cut in four copies (1 + 2 + 3 + 4) / 4 times its own.
-_KEY_COPIES = 2.5
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Role:
 
     @property
     def _keeps_gradients(self) -> bool:
-        """DeepSpeed has its own optimiser for this case, which keeps all the gradients, in both types."""
+        """DeepSpeed has its own optimiser for this case, which keeps all the gradients in float32."""
         return (self.stage, self.size, self.settings.offload) == (1, 2, "none")
 
     def resident(self) -> Use:
@@ -92,7 +90,7 @@ class Role:
         offload = self.settings.offload
         weights = self.weight_bytes / (self.ranks if self.stage == 3 else 1)
         shared = self.optimizer_bytes + 4 * self.trained * (self.stage == 3 or offload != "none")
-        state = shared / (self.ranks if self.stage else 1) + self._keeps_gradients * (4 + 2) * self.trained
+        state = shared / (self.ranks if self.stage else 1) + self._keeps_gradients * 4 * self.trained
         places = {"none": Use(weights + state), "optimizer": Use(weights, state), "all": Use(0, weights + state)}
         return places[offload]
 
@@ -132,12 +130,11 @@ class Role:
         shape, size, tokens = self.shape, self.size, self.pass_tokens
         # Each of two norms keeps a float32 input, and its result before and after scaling.
         norms = 2 * (4 + 2 * size) * shape.width
-        attention = size * (3 * shape.query_width + 2 * _KEY_COPIES * shape.kv_width)
+        attention = 2 * size * (shape.query_width + shape.kv_width)
         layer = norms + attention + size * (2 + 2 * shape.gated) * shape.inner_width
         checkpointed = shape.layers * size * shape.width + layer
         kept = checkpointed if self.settings.gradient_checkpointing else shape.layers * layer
-        masks = (4 + size) * self.row_tokens
-        return tokens * (kept + masks) + pass_bytes(shape, size, tokens, self._projected)
+        return tokens * kept + pass_bytes(shape, size, tokens, self._projected)
 
 
 def pass_bytes(shape: ModelShape, size: int, tokens: int, projected: int) -> int:

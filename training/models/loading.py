@@ -44,7 +44,7 @@ def load_model(spec: ModelSpec, lora: LoraSettings | None = None, gather: Gather
         hint = " It is not a trained reward model." if "score.weight" in missing else ""
         raise CharterError(f"{spec.path} lacks weights, such as '{min(missing)}'.{hint}")
     if lora:
-        _add_lora(model, lora)
+        add_lora(model, lora)
     # Dropout goes by its rate and not by eval(), which would also switch gradient checkpointing off.
     for module in model.modules():
         if isinstance(module, nn.Dropout) and not spec.dropout:
@@ -92,7 +92,7 @@ def _from_pretrained(spec: ModelSpec) -> tuple[PreTrainedModel, set[str]]:
     return model, set(info["missing_keys"])
 
 
-def _add_lora(model: PreTrainedModel, lora: LoraSettings) -> None:
+def add_lora(model: PreTrainedModel, lora: LoraSettings) -> None:
     from peft import LoraConfig, inject_adapter_in_model
 
     config = LoraConfig(
