@@ -1,5 +1,7 @@
 """Defaults and buffer sizes that follow from the hardware. With no torch here, a plan uses them as a run does."""
 
+import os
+
 from charter.training.settings import Dtype, TrainerSettings
 
 LOGITS_PER_CHUNK = 2**25
@@ -8,9 +10,20 @@ TRANSFER_BUCKET_BYTES = 2**27
 EXPORT_FILE_BYTES = 5 * 10**9
 
 
+def allocator(on_gpu: bool) -> dict[str, str]:
+    """Variables for a process that computes on a CPU. The user's own come last, and so prevail.
+
+    glibc would hand each large tensor back when it is freed, and fault its pages in for the next. With these it keeps
+    them until `hardware.release_memory`, in huge pages, and caches no scraps that would stop free blocks from joining.
+    """
+    ours = {"mmap_max": 0, "trim_threshold": 2**40, "hugetlb": 1, "tcache_count": 0, "mxfast": 0}
+    tunables = [*(f"glibc.malloc.{name}={value}" for name, value in ours.items()), os.environ.get("GLIBC_TUNABLES")]
+    return {} if on_gpu else {"GLIBC_TUNABLES": ":".join(filter(None, tunables))}
+
+
 def pass_tokens(on_gpu: bool) -> int:
     """Tokens in one forward pass: enough to keep the device busy."""
-    return 8192 if on_gpu else 1024
+    return 8192 if on_gpu else 768
 
 
 def cache_bytes(free_on_gpu: int | None) -> int:

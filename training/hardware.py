@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 import shutil
 from functools import cache
 
@@ -11,8 +10,6 @@ from torch.utils._triton import has_triton
 
 from charter.training import defaults
 from charter.training.settings import Dtype, TrainerSettings
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def device() -> torch.device:
@@ -55,13 +52,6 @@ def cache_bytes() -> int:
 def complete(settings: TrainerSettings, workers: int) -> TrainerSettings:
     """`settings` for a group of `workers`, with everything that it left to the hardware filled in."""
     return defaults.complete(settings, workers, default_dtype(), gpus() > 0)
-
-
-def keep_freed_memory() -> None:
-    """Until `release_memory`. glibc would hand each large tensor back at once, and fault its pages in for the next."""
-    if not gpus() and platform.libc_ver()[0] == "glibc":
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def release_memory() -> None:

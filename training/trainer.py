@@ -42,7 +42,6 @@ class Trainer:
         from charter.training import zero  # Slow to import, and the driver needs only this class's name.
 
         zero.join_group(rank, size, rendezvous)
-        hardware.keep_freed_memory()
         self._zero = zero
         self._rank, self._size = rank, size
         self._held: dict[str, _Held] = {}

@@ -19,7 +19,7 @@ import torch
 from benchmarks.speed.arithmetic import counting, matmul_rate
 from benchmarks.speed.task import Lap, Side, Task, Workload
 from charter.data_prep.errors import CharterError
-from charter.training import hardware
+from charter.training import defaults, hardware
 
 _ROOT = Path(__file__).resolve().parents[2]
 
@@ -71,6 +71,7 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
     with TemporaryDirectory() as scratch:
         (note := Path(scratch, "note")).write_bytes(pickle.dumps((side, task, count)))
         variables = os.environ | {"PYTHONPATH": os.pathsep.join([*environment.path, str(_ROOT)])}
+        variables |= defaults.allocator(hardware.gpus() > 0)  # Peers get what Charter gives its own workers.
         command = [environment.python, "-c", f"from {__name__} import _serve; _serve()", str(note)]
         with (log := Path(scratch, "log")).open("wb") as output:
             process, peak = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT), 0
@@ -89,7 +90,6 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
 def _serve() -> None:
     note = Path(sys.argv[1])
     side, task, count = pickle.loads(note.read_bytes())
-    hardware.keep_freed_memory()  # Peers get the allocator settings that Charter gives itself.
     with counting(task) if count else nullcontext() as operations:
         laps = side(task)
     share, peak = None, torch.cuda.max_memory_allocated() if hardware.gpus() else 0

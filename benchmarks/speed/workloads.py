@@ -20,7 +20,7 @@ def _trl_side(task: Task, name: str, **settings: Any) -> list[Lap]:
 
 
 def _trl(name: str, *sizes: int, **variants: dict[str, Any]) -> dict[str, Side]:
-    settings = {f"micro-batch {size}": {"micro_batch": size} for size in sizes} | variants
+    settings = variants | {f"micro-batch {size}": {"micro_batch": size} for size in sizes}
     return {title: partial(_trl_side, name=name, **own) for title, own in settings.items()}
 
 

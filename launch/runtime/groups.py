@@ -22,7 +22,7 @@ from charter.launch.privacy import LOOPBACK_ONLY, QUIET
 from charter.launch.runtime import private
 from charter.launch.runtime.actors import Actors, Post, Supervision
 from charter.launch.runtime.nodes import Node, connected, free_port, reserved, this_node
-from charter.training import hardware
+from charter.training import defaults, hardware
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.trainer import Trainer
 
@@ -110,6 +110,7 @@ class Runtime:
             interfaces = {name: os.environ.get(name, node.interface) for name in LOOPBACK_ONLY}
             environment = {
                 **QUIET,
+                **defaults.allocator(on_gpu=bool(node.gpus)),
                 **(network or interfaces),
                 "HOME": str(Path.home()),
                 "OMP_NUM_THREADS": str(max(1, threads)),

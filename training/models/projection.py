@@ -49,6 +49,9 @@ def tune_for_decoding(model: PreTrainedModel) -> None:
                 model.set_submodule(name, Packed(module.weight))
             else:
                 module.__class__ = _Projection
+    # Weights are mapped from their file. While one is, the pages that packing read stay resident too.
+    for parameter in model.parameters() if packs else ():
+        parameter.data = parameter.data.clone()
 
 
 @torch.no_grad()

@@ -30,7 +30,6 @@ class Engine:
         self.model = model.eval().requires_grad_(False)
         tune_for_decoding(model)
         hardware.release_memory()  # What the weights held before they were packed.
-        hardware.keep_freed_memory()
         self._max_batch, self._cache_bytes = max_batch, cache_bytes
         self._cache: PrefixCache | None = None
 
