@@ -99,10 +99,9 @@ def _train(
     micro_batch: int,
     parts: dict[str, Any] | None = None,
     units: int | None = None,
-    compiled: bool = False,
     **settings: Any,
 ) -> list[Lap]:
-    trl, watch = import_module("trl"), shared.Stopwatch()
+    trl, watch, compiled = import_module("trl"), shared.Stopwatch(), settings.pop("compiled", False)
     with TemporaryDirectory() as scratch:
         settings |= _arguments(task, scratch, batch, micro_batch) | {"model_init_kwargs": {"dtype": "float32"}}
         config, data = getattr(trl, f"{method}Config")(**settings), Dataset.from_list(rows)

@@ -50,6 +50,7 @@ WORKLOADS = {
 
 def _on_gpu(name: str) -> Workload:
     """Against transformers alone."""
+    settings: dict[str, Side]
     if loop := getattr(padded_training, name, None):
         settings = {f"padded, micro-batch {size}": partial(loop, micro_batch=size) for size in (4, 16)}
     else:

@@ -19,7 +19,7 @@ _COMPILATIONS = 64
 @cache
 def _kernel() -> Callable[..., Tensor]:
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _COMPILATIONS)
-    return torch.compile(flex_attention)  # type: ignore[return-value]
+    return torch.compile(flex_attention)
 
 
 class Blocks:

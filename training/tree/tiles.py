@@ -68,7 +68,7 @@ class _Attention(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value = ctx.saved_tensors
         to_query = _tokens_first(query)
         to_states = key.new_zeros(key.shape[1], 2, len(key), key.shape[2], dtype=torch.float32)
@@ -107,10 +107,11 @@ def _tokens_first(query: Tensor) -> Tensor:
 @contextmanager
 def _widened(like: Tensor) -> Iterator[None]:
     """Say that float32 products are of bfloat16 numbers, which sends them to oneDNN with no loss."""
-    before = torch.backends.mkldnn.matmul.fp32_precision
-    if like.dtype == torch.bfloat16:
-        torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
+    if like.dtype == torch.bfloat16 and like.is_cpu:
+        products.fp32_precision = "bf16"
     try:
         yield
     finally:
-        torch.backends.mkldnn.matmul.fp32_precision = before
+        products.fp32_precision = before
