@@ -83,7 +83,7 @@ def test_a_plan_imports_no_torch():
     [
         ({"zero_stage": 0, "dtype": "float32"}, 4 + 8, 0),
         ({"zero_stage": 0}, 2 + 12, 0),
-        ({"zero_stage": 1}, 2 + 6 + 12 / 4, 0),
+        ({"zero_stage": 1}, 2 + 4 + 12 / 4, 0),
         ({"zero_stage": 2}, 2 + 12 / 4, 0),
         ({"zero_stage": 3}, (2 + 12 + 4) / 4, 0),
         ({"zero_stage": 2, "offload": "optimizer"}, 2, (12 + 4) / 4),
@@ -103,7 +103,7 @@ def test_lora_trains_only_its_adapters(targets, sides):
 
 
 def test_checkpointing_keeps_one_layer_and_each_layers_input():
-    layer = 2 * 8 * 100 + 2 * (3 + 5) * 100 + 2 * 4 * 200
+    layer = 2 * 8 * 100 + 2 * (2 + 2) * 100 + 2 * 4 * 200
     plain, saving = (role(zero_stage=2, gradient_checkpointing=on).working(True).device for on in (False, True))
     assert plain - saving == 100 * (8 * layer - (layer + 8 * 2 * 100))
 
