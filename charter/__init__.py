@@ -1,6 +1,19 @@
 """Charter aligns language models to written principles."""
 
 from charter.data_prep.errors import CharterError
-from charter.launch.api import chat, fetch, plan, preview, report, run, status, submit, sync
+from charter.launch.api import chat, check, fetch, init, plan, preview, report, run, status, submit, sync
 
-__all__ = ["CharterError", "chat", "fetch", "plan", "preview", "report", "run", "status", "submit", "sync"]
+__all__ = [
+    "CharterError",
+    "chat",
+    "check",
+    "fetch",
+    "init",
+    "plan",
+    "preview",
+    "report",
+    "run",
+    "status",
+    "submit",
+    "sync",
+]

@@ -15,6 +15,21 @@ if TYPE_CHECKING:
     from charter.launch.run_folder import RunFolder
 
 
+def init(folder: str | Path, *, recipe: str = "demo") -> list[str]:
+    """Write an editable copy of a shipped recipe, with a constitution and a cluster file. Returns what to do next."""
+    from charter.launch.starter import write_starter
+
+    return write_starter(Path(folder).expanduser(), recipe)
+
+
+def check(recipe: str | Path, overrides: Sequence[str] = ()) -> list[str]:
+    """Lines on what a recipe reads. All its problems are raised as one error. No weights are read or downloaded."""
+    privacy.keep_quiet()
+    from charter.launch.check import check
+
+    return check(str(recipe), overrides)
+
+
 def run(
     recipe: str | Path,
     overrides: Sequence[str] = (),

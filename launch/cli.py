@@ -28,6 +28,21 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="The shipped recipe to start from.")] = "demo",
+) -> None:
+    """Write a recipe, a constitution and a cluster file to edit."""
+    print(*charter.init(folder, recipe=recipe), sep="\n")
+
+
+@app.command()
+def check(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Find a recipe's problems at once, loading no weights."""
+    print(*charter.check(recipe, overrides or ()), sep="\n")
+
+
+@app.command()
 def run(
     recipe: Recipe,
     overrides: Overrides = None,
