@@ -12,6 +12,8 @@ setup(
     description="Align language models to written principles, on Ray and DeepSpeed ZeRO",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
+    license_files=["LICENSE"],
     python_requires=">=3.11",
     packages=[
         "charter",
