@@ -8,9 +8,10 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.loopback import Handler, Server
 
 
 @dataclass
@@ -41,23 +42,21 @@ def writes(*steps):
     return response
 
 
-class ScriptedServer(ThreadingHTTPServer):
+class ScriptedServer(Server):
     """Answers each request's body with `script(body)`, and keeps what it was sent."""
 
-    request_queue_size = 64
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        super().__init__(_Handler)
+        self.url += "/v1"
         self.script = lambda body: says("OK")
         self.bodies, self.headers = [], []
         self.busy = self.most_busy = 0
         self.lock = threading.Lock()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_POST(self):
-        server, body = self.server, json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server, body = self.server, json.loads(self.body())
         with server.lock:
             server.bodies.append(body)
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
@@ -68,26 +67,10 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.busy -= 1
         payload = (response.body if isinstance(response.body, str) else json.dumps(response.body)).encode()
-        headers = {"content-type": "application/json", "content-length": len(payload), **response.headers}
-        with suppress(ConnectionError):  # The client may have given up.
-            self.send_response(response.status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(payload)
-
-    def log_message(self, *_):
-        pass
+        self.reply(response.status, payload, {"content-type": "application/json", **response.headers})
 
 
-@contextmanager
-def scripted_server():
-    with ScriptedServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+scripted_server = ScriptedServer.running
 
 
 @contextmanager

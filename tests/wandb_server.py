@@ -3,11 +3,10 @@
 import gzip
 import json
 import re
-import threading
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+
+from tests.loopback import Handler, Server
 
 
 @dataclass
@@ -32,18 +31,16 @@ class Refusal(Exception):
     pass
 
 
-class WandbServer(ThreadingHTTPServer):
+class WandbServer(Server):
     """It keeps every line at the offset that the client gives, so a step that is sent twice shows twice.
 
     `faults` maps an operation's name, "file_stream" or "upload" to an HTTP status, or to "hang".
     """
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         self.runs, self.deleted, self.faults = {}, set(), {}
         self.calls, self.strays = [], []
-        self.closing = threading.Event()
 
     def named(self, name):
         (run,) = (run for run in self.runs.values() if run.fields["displayName"] == name)
@@ -119,9 +116,9 @@ class WandbServer(ThreadingHTTPServer):
         }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     def do_POST(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
+        server, body = self.server, self.body()
         body = gzip.decompress(body) if self.headers.get("content-encoding") == "gzip" else body
         status, answer = 200, {}
         try:
@@ -139,23 +136,9 @@ class _Handler(BaseHTTPRequestHandler):
                 status = 404
         except Refusal as refusal:
             status, answer = refusal.args[0], {"errors": [{"message": refusal.args[1]}]}
-        with suppress(ConnectionError):  # The client may have given up.
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+        self.reply(status, json.dumps(answer).encode())
 
     do_PUT = do_GET = do_CONNECT = do_POST
 
-    def log_message(self, *_):
-        pass
 
-
-@contextmanager
-def wandb_server():
-    with WandbServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.closing.set()
-            server.shutdown()
+wandb_server = WandbServer.running
