@@ -1,6 +1,7 @@
 """A recipe's audits: one for each judge and reward model that is learned from, and the gate that they guard."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any, Literal
 
 from charter.data_prep.errors import CharterError
@@ -21,7 +22,9 @@ class AuditPolicy(Settings):
     shorthand = "mode"
 
     mode: Literal["gate", "report", "none"] = "gate"
+    """See [the gate](evaluation.md#the-gate)."""
     data: Sources | None = None
+    """Labelled pairs for every audit that names none. By default, the constitution decides."""
 
 
 def kind_of(name: Any, given: Any) -> str:
@@ -64,7 +67,22 @@ def _wanted(
         yield name, (model if model in given else f"{name}_reward") + _SUFFIX, {"model": model}, name, defaults
     if isinstance(stage, PpoSettings) and stage.judge:
         judge = stage.judge.model_dump(mode="json", exclude={"weight"}) | {"constitution": stage.constitution}
-        yield name, f"{name}_judge{_SUFFIX}", judge, name, {}
+        title, labeller = f"{name}_judge{_SUFFIX}", _audited_labeller(name, judge, stages)
+        if labeller and title not in given:
+            yield labeller, labeller + _SUFFIX, {"of": labeller}, name, {}
+        else:
+            yield name, title, judge, name, {}
+
+
+def _audited_labeller(before: str, judge: dict[str, Any], stages: Mapping[str, Stage]) -> str | None:
+    """An earlier `label` stage that has this very judge, and is audited anyway. A saved recipe does not name it."""
+    for name in takewhile(lambda name: name != before, stages):
+        same = (
+            isinstance(stages[name], LabelSettings) and stages[name].model_dump(mode="json", include={*judge}) == judge
+        )
+        if same and any(_learns_from(stage, name) for stage in stages.values()):
+            return name
+    return None
 
 
 def complete_audit(given: dict[str, Any], stages: Mapping[str, Stage], policy: AuditPolicy) -> dict[str, Any]:

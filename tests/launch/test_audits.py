@@ -181,3 +181,16 @@ def test_a_bad_setting_is_named_before_any_work(overrides, message, redone):
     with pytest.raises(charter.CharterError, match=message):
         redone(*overrides)
     assert not Path("run").exists()
+
+
+def test_a_label_stages_judge_that_also_rewards_ppo_is_audited_once(tmp_path):
+    stages = "label: {data: d}, dpo: {data: label}, ppo: {data: d, n: 2, judge: label}"
+    (tmp_path / "twice.yaml").write_text(f"model: m\nstages: {{{stages}}}\n")
+
+    def audits(*overrides, name=tmp_path / "twice.yaml"):
+        return [name for name, stage in load_recipe(str(name), overrides).stages.items() if stage.kind == "audit"]
+
+    with RunFolder(tmp_path / "saved").claim(load_recipe(str(tmp_path / "twice.yaml"))):
+        assert audits() == audits(name=tmp_path / "saved/recipe.yaml") == ["label_audit"]
+    assert audits("stages.ppo.judge.mode=contrast") == ["label_audit", "ppo_judge_audit"]
+    assert audits("stages.dpo.data=d") == ["ppo_judge_audit"]
