@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import GenerateSettings, Stage
 from charter.launch.audits import check_gate
+from charter.launch.changes import Changes
 from charter.launch.cluster.settings import Cluster
 from charter.launch.console import StageProgress
 from charter.launch.inputs import Inputs, StageInputs
@@ -19,7 +20,7 @@ from charter.launch.recipe import Recipe
 from charter.launch.report.card import write_cards
 from charter.launch.report.exhibits import exhibits
 from charter.launch.report.notes import write_principles, write_progress
-from charter.launch.report.page import existing_report, write_report
+from charter.launch.report.page import write_report
 from charter.launch.report.run import StageRecord
 from charter.launch.run_folder import RunFolder
 from charter.launch.tracking import Tracker
@@ -48,15 +49,18 @@ def run_recipe(
 
     executor = Executor(recipe, folder.path, inputs, cluster)
     audits: dict[str, Any] = {}
+    changes = Changes(folder)
     with (
         folder.claim(recipe),
-        _reported(folder) as reached,
+        _reported(folder, changes) as reached,
         closing(Tracker(recipe.wandb, folder.path)) as tracker,
         closing(executor),
     ):
         for name in names:
             found = inputs.of(recipe.stages[name])
-            folder.open_stage(name, recipe.stages[name], found.digests)
+            if superseded := folder.open_stage(name, recipe.stages[name], found.digests):
+                with _inessential("The earlier report"):
+                    changes.note(superseded, found.constitution)
             reached.append(name)
             write_progress(folder, reached)
             if found.constitution:
@@ -79,13 +83,12 @@ def run_recipe(
 
 
 @contextmanager
-def _reported(folder: RunFolder) -> Iterator[list[str]]:
+def _reported(folder: RunFolder, changes: Changes) -> Iterator[list[str]]:
     """Yields a list for the names of the stages that the run reaches, and writes its report however it ends."""
     reached: list[str] = []
     write_progress(folder, reached)
     with _inessential("The report"):
-        if earlier := existing_report(folder):
-            earlier.unlink()  # If this run is killed, the last one's report must not pass for its own.
+        changes.withdraw_report()
     try:
         yield reached
     except BaseException as error:

@@ -133,9 +133,9 @@ class RunFolder:
                 scratch.write_text(yaml.safe_dump(as_written(content), sort_keys=False, allow_unicode=True), "utf-8")
             yield
 
-    def open_stage(self, name: str, stage: Stage, digests: Mapping[str, str]) -> None:
-        """Keep the stage's folder if it was made from the same settings and inputs. If not, set it aside."""
-        folder = self.path / name
+    def open_stage(self, name: str, stage: Stage, digests: Mapping[str, str]) -> Path | None:
+        """Keep the stage's folder if it was made from the same settings and inputs. If not, return where it went."""
+        folder, aside = self.path / name, None
         if folder.exists() and (
             changed := changed_keys(json.loads((folder / "stage.json").read_bytes()), stage, digests)
         ):
@@ -147,6 +147,7 @@ class RunFolder:
             with atomically(folder) as scratch:
                 scratch.mkdir()
                 _write_json(scratch / "stage.json", {"settings": stage.model_dump(mode="json"), "inputs": digests})
+        return aside
 
     def write_summary(self, name: str, summary: Mapping[str, Any]) -> None:
         _write_json(self.path / name / "summary.json", summary)
