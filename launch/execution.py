@@ -3,22 +3,18 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Output
 from charter.data_prep.settings import DataStage, GrowthStage, Stage
-from charter.data_prep.stages.generate import generate
-from charter.data_prep.stages.label import label
 from charter.data_prep.stages.red_team import red_team
-from charter.data_prep.stages.revise import revise
-from charter.data_prep.stages.self_align import self_align
 from charter.data_prep.stages.self_instruct import self_instruct
 from charter.launch.cluster.layout import lay_out
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs, StageInputs
+from charter.launch.jobs import job_of
 from charter.launch.lineage_warnings import add_warnings
 from charter.launch.plan import Models
 from charter.launch.recipe import Recipe
@@ -28,7 +24,6 @@ from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.models.folder import ModelFolder
-from charter.training.rollout.vllm.fit import check_installed
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import PpoSettings, RolloutSettings
 from charter.training.stages.dpo import dpo
@@ -43,17 +38,15 @@ from charter.training.stages.shards import Shards
 from charter.training.trainer import Trainer
 from charter.training.workers import RolloutPool, TrainerGroup, WorkerLost, Workers
 
-_STAGES: dict[str, Any] = {
-    work.__name__: work
-    for work in (self_instruct, red_team, generate, revise, self_align, label, pretrain, sft, reward, dpo)
-}
+_STAGES: dict[str, Any] = {work.__name__: work for work in (self_instruct, red_team, pretrain, sft, reward, dpo)}
 
 
 class Executor:
     def __init__(self, recipe: Recipe, run: Path, inputs: Inputs, cluster: Cluster | None) -> None:
         self._recipe, self._run, self._inputs = recipe, run, inputs
         self._folder = cache(ModelFolder)
-        _check_models(recipe, {name: self._folder(path) for name, path in inputs.outside_models().items()})
+        for path in inputs.outside_models().values():
+            _ = self._folder(path).stop_ids  # A tokenizer that fails must do so now, and not hours later.
         self._runtime = Runtime(run, recipe.restarts, cluster)
 
     def close(self) -> None:
@@ -126,8 +119,7 @@ class Executor:
             return evaluate(data, stage, contestants=contestants, judges=judges, shards=shards, **principled)
         if isinstance(stage, GrowthStage):
             return grow(_STAGES[stage.kind], inputs.data.records, stage, inputs.models[stage.model], shards)
-        job = partial(_STAGES[stage.kind], settings=stage, **principled)
-        return shards.write_data(job, inputs.data.records, inputs.models)
+        return shards.write_data(job_of(stage, inputs.constitution), inputs.data.records, inputs.models)
 
     def _on_trainers(
         self,
@@ -161,16 +153,3 @@ class Executor:
                 ]
             contestants.append(Contestant(title, model, inputs.models[model], prompt=prompts.get(model)))
         return contestants
-
-
-def _check_models(recipe: Recipe, outside: dict[str, ModelFolder]) -> None:
-    """Refuse an unusable model before the first stage, and not hours later when its own stage starts."""
-    samples = any(isinstance(stage, DataStage | PpoSettings) for stage in recipe.stages.values())
-    if samples and recipe.rollout.engine == "vllm":
-        check_installed()
-    for folder in outside.values():
-        _ = folder.stop_ids  # Reads its tokenizer and chat template.
-    for stage in recipe.stages.values():
-        name = stage.models().get("reward_model.model", "")
-        if name in outside and not outside[name].is_reward_model:
-            raise CharterError(f"reward_model: '{name}' is not a trained reward model.")

@@ -2,10 +2,10 @@
 
 import hashlib
 import logging
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 
 from charter.configs import shipped
@@ -16,13 +16,14 @@ from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.reward_functions import load_function
 from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
+from charter.launch.hub import HUB_ID, FoundModel, find_model, look_up_data_set, look_up_model
+from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo.guard import snapshots
 
 _SHIPPED = "charter:"
-_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _BLOCKS, _BLOCK_BYTES = 4096, 4096
 
 log = logging.getLogger(__name__)
@@ -47,22 +48,51 @@ class Inputs:
         self._stages, self._rollout, self._api, self._run = recipe.stages, recipe.rollout, recipe.api, run
         self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
         self._models: dict[str, Path] = {}
+        self.found_models: dict[str, FoundModel] = {}
 
     def fetch(self, names: list[str]) -> None:
         """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
+        self.survey(names, problems := Problems())
+        problems.raise_any()
+        self.download()
+
+    def survey(self, names: list[str], problems: Problems, read_hub: bool = True) -> None:
+        """Read the stages' files and look up their models, but download no weights, nor data unless `read_hub`."""
+        sources: dict[tuple[Source, Shape], str] = {}
+        models: dict[str, str] = {}
         for name in names:
-            _constitution(self._stages[name])
-            for function in getattr(self._stages[name], "reward_function", ()):
-                load_function(function.file, function.name)
-            for source, shape in ((s, shape) for given, shape in self._stages[name].sources().values() for s in given):
-                self._refuse_own_output(name, source.source)
-                if source.source not in self._stages and (source, shape) not in self._sources:
-                    self._sources[source, shape] = read_source(source, self._locate(source.source), shape)
-        for name in names:
-            for model in self._stages[name].models().values():
-                self._refuse_own_output(name, model)
-                if model not in self._stages and model not in self._models and not model.startswith(API):
-                    self._models[model] = find_model(model)
+            stage = self._stages[name]
+            with problems.at(f"stages.{name}.constitution"):
+                constitution_of(stage)
+            for function in getattr(stage, "reward_function", ()):
+                with problems.at(f"stages.{name}"):
+                    load_function(function.file, function.name)
+            for key, (given, shape) in stage.sources().items():
+                for source in (source for source in given if source.source not in self._stages):
+                    sources.setdefault((source, shape), f"stages.{name}.{key}")
+                    self._refuse_own_output(name, source.source, problems)
+            for key, model in stage.models().items():
+                if model not in self._stages and not model.startswith(API):
+                    models.setdefault(model, f"stages.{name}.{key}")
+                    self._refuse_own_output(name, model, problems)
+        is_on_hub = cache(look_up_data_set)
+        for (source, shape), place in sources.items():
+            with problems.at(place):
+                if (path := self._locate(source.source)) or read_hub:
+                    self._sources[source, shape] = read_source(source, path, shape)
+                elif not is_on_hub(source.source):
+                    log.warning("'%s' is not a file, and the Hub could not be asked about it.", source.source)
+        for model, place in models.items():
+            with problems.at(place):
+                self.found_models[model] = look_up_model(model)
+
+    def download(self) -> None:
+        """The weights of the models that the survey found."""
+        self._models = {name: find_model(name) for name in self.found_models}
+
+    def outside_records(self, source: Source, shape: Shape) -> Sequence[Record]:
+        """Those that the survey read, if it did."""
+        return self._sources.get((source, shape), Output()).records
 
     def outside_models(self) -> dict[str, Path]:
         return self._models
@@ -85,16 +115,18 @@ class Inputs:
             taken = [[(step, _model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
             prompts = [own.model_dump(exclude_defaults=True) for own in self.prompts_in(stage).values()]
             digests["compare"] = digest(list(stage.compare), taken, *prompts)
-        if constitution := _constitution(stage):
+        if constitution := constitution_of(stage):
             unused = set() if _uses_tagger(stage) else {"tags"}
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
-            _check_tags(stage, sources["data"].records, constitution)
+            warn_of_tags(stage, sources["data"].records, constitution)
         return StageInputs(sources, models, constitution, digests)
 
     def prompts_in(self, stage: EvaluateSettings) -> dict[str, Constitution]:
         """The constitution of each `self_align` stage that is compared."""
         compared = {name: self._stages.get(name) for name in stage.compare.values()}
-        return {n: c for n, own in compared.items() if isinstance(own, SelfAlignSettings) and (c := _constitution(own))}
+        return {
+            n: c for n, own in compared.items() if isinstance(own, SelfAlignSettings) and (c := constitution_of(own))
+        }
 
     def trained_on(self, stage: Stage) -> Iterator[str]:
         """The first user turn of each row that the stage's models learned from in this run, however indirectly."""
@@ -129,42 +161,24 @@ class Inputs:
         path = _local(name, "prompts")
         if path.exists():
             return path
-        if "/" in name and _HUB_ID.fullmatch(name) and container(name) not in READERS:
+        if "/" in name and HUB_ID.fullmatch(name) and container(name) not in READERS:
             return None
         raise CharterError(f"There is no file, folder or earlier stage named '{name}'.")
 
-    def _refuse_own_output(self, stage: str, name: str) -> None:
+    def _refuse_own_output(self, stage: str, name: str, problems: Problems) -> None:
         if Path(name).is_absolute() and Path(name).is_relative_to(self._run / stage):
-            raise CharterError(f"The stage '{stage}' would replace its own input, {name}. Choose another --out.")
+            problems.add(f"The stage '{stage}' would replace its own input, {name}. Choose another --out.")
 
 
-def find_model(name: str) -> Path:
-    """A model's folder. A Hub model is downloaded, without any code that it ships."""
-    if (path := Path(name).expanduser()).is_dir():
-        return path.resolve()
-    if not _HUB_ID.fullmatch(name) or path.exists():
-        raise CharterError(f"There is no model folder named '{name}'.")
-    from huggingface_hub import constants, snapshot_download
-
-    def download(*patterns: str) -> Path:
-        return Path(snapshot_download(name, allow_patterns=list(patterns), ignore_patterns=["*/*", "consolidated*"]))
-
-    try:
-        path = download("*.json", "*.jinja", "*.model", "*.txt", "*.safetensors")
-        return path if any(path.glob("*.safetensors")) else download("pytorch_model*.bin")
-    except Exception as error:  # The Hub client raises its own errors, its HTTP library's and OSError.
-        cause = " ".join(str(error).split())
-        if constants.HF_HUB_OFFLINE:
-            cause = f"the Hub is switched off, and {constants.HF_HUB_CACHE} lacks it. Run `charter fetch` first."
-        raise CharterError(f"'{name}' is not a folder or a stage, and did not download from the Hub: {cause}") from None
-
-
-def _constitution(stage: Stage) -> Constitution | None:
+def constitution_of(stage: Stage) -> Constitution | None:
     if not (name := getattr(stage, "constitution", None)):
         return None
     constitution = read_constitution(_local(name, "constitutions"))
     if _uses_tagger(stage) and len(constitution.tags) < 2:
-        raise CharterError(f"A tagger chooses among the constitution's 'tags', and {name} lacks two.")
+        raise CharterError(
+            f"A tagger chooses among the constitution's 'tags', and {name} lacks two. Add them, or set the stage's "
+            "'tagger' to null."
+        )
     if isinstance(stage, SelfAlignSettings) and not constitution.exemplar_turns():
         raise CharterError(
             f"A base model learns what to write from 'exemplars', and {name} has none. Add a few, each "
@@ -177,7 +191,7 @@ def _uses_tagger(stage: Stage) -> bool:
     return "tagger" in stage.models() or "judge.tagger" in stage.models()
 
 
-def _check_tags(stage: Stage, records: Sequence[Record], constitution: Constitution) -> None:
+def warn_of_tags(stage: Stage, records: Iterable[Record], constitution: Constitution) -> None:
     """Warn of a tag that looks like a misspelling, since it would quietly select other principles or another mode."""
     in_data = {record.tag for record in records if record.tag}
     named = {tag for principle in constitution.principles for tag in principle.tags} | set(getattr(stage, "modes", ()))

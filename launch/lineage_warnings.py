@@ -20,8 +20,8 @@ def add_warnings(results: dict[str, Any], stage: Stage, own: StageInputs, recipe
             results.setdefault("warnings", []).append(warning)
     if isinstance(stage, AuditSettings | EvaluateSettings):
         results["overlap"] = shared = overlap((record.opener for record in own.data.records), inputs.trained_on(stage))
-        if count := shared["same"] + shared["near"]:
-            results["warnings"].append(f"{count} of the {shared['prompts']} prompts, or close copies, were trained on.")
+        if shared["examples"]:
+            results["warnings"].append(overlap_warning(shared, "were"))
     if isinstance(stage, EvaluateSettings) and stage.judge:
         earlier = (recipe.stages[name] for name in inputs.lineage(stage))
         teachers = {one.model if isinstance(one, LabelSettings) else one.models().get("judge.model") for one in earlier}
@@ -30,3 +30,8 @@ def add_warnings(results: dict[str, Any], stage: Stage, own: StageInputs, recipe
                 "The evaluating judge also made the training labels, so Elo and adherence flatter the models "
                 "that learned from them."
             )
+
+
+def overlap_warning(shared: dict[str, Any], verb: str) -> str:
+    count = shared["same"] + shared["near"]
+    return f"{count} of the {shared['prompts']} prompts, or close copies, {verb} trained on."

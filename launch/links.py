@@ -2,8 +2,22 @@
 
 from collections.abc import Mapping
 
-from charter.data_prep.settings import API, GrowthStage, SelfAlignSettings, Stage
+from charter.data_prep.settings import API, GrowthStage, SelfAlignSettings, Shape, Source, Stage
 from charter.training.settings import ApiSettings, TrainingStage
+
+
+class Unreadable(Stage):
+    """Holds the place of a stage whose settings make no sense, so that its name is not taken for a file's."""
+
+    kind: str = ""
+    model: str = ""
+    data: list[Source] = []
+
+    def models(self) -> dict[str, str]:
+        return {}
+
+    def sources(self) -> dict[str, tuple[list[Source], Shape]]:
+        return {}
 
 
 def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSettings) -> list[str]:
@@ -16,6 +30,8 @@ def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSe
         for key, link, wanted in needs:
             if link in stages and link not in made:
                 problems.append(f"stages.{name}.{key}: '{link}' must be an earlier stage.")
+            elif isinstance(stages.get(link), Unreadable):
+                continue
             elif key.startswith("compare.") and isinstance(stages.get(link), SelfAlignSettings):
                 continue  # It stands for its model, under its prompt.
             elif made.get(link, wanted) != wanted:
@@ -31,6 +47,6 @@ def check_links(stages: Mapping[str, Stage], show: Mapping[str, str], api: ApiSe
                     problems.append(f"stages.{name}.{key}: '{link}' needs a server. Name one with api=URL.")
         made[name] = "a model" if isinstance(stage, TrainingStage) else "records"
     for title, name in show.items():
-        if name not in stages or stages[name].kind != "generate":
+        if name not in stages or stages[name].kind not in ("generate", Unreadable().kind):
             problems.append(f"show.{title}: '{name}' is not a generate stage.")
     return problems

@@ -15,11 +15,8 @@ from charter.data_prep.settings import (
     SelfAlignSettings,
     Source,
 )
-from charter.data_prep.stages.generate import generate
-from charter.data_prep.stages.label import label
-from charter.data_prep.stages.revise import revise
-from charter.data_prep.stages.self_align import self_align
 from charter.launch.inputs import Inputs, StageInputs
+from charter.launch.jobs import job_of
 from charter.launch.recipe import Recipe
 from charter.launch.report.terminal import labelled_texts
 from charter.training.rollout.worker import RolloutWorker
@@ -49,43 +46,39 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
     inputs.fetch(list(stages))
     found = {name: inputs.of(stage) for name, stage in stages.items()}
 
-    def run(job: Any, records: Sequence[Record] | None = None) -> Output:
-        name, worker = job.__name__, RolloutWorker()
+    def run(name: str, records: Sequence[Record] | None = None) -> Output:
+        worker, job = RolloutWorker(), job_of(stages[name], found[name].constitution)
         worker.load(found[name].models, recipe.rollout)
-        principled = {"constitution": found[name].constitution} if found[name].constitution else {}
         try:
-            return worker.run(partial(job, records or found[name].data.records, settings=stages[name], **principled))
+            return worker.run(partial(job, records or found[name].data.records))
         finally:
             worker.unload()
 
     if aligner:
-        aligned = run(self_align)
+        aligned = run("self_align")
         yield from map(_thoughts, aligned.records)
         yield _tally("Self-aligned answers", aligned)
     pairs = None
     if reviser:
-        revised = run(revise)
+        revised = run("revise")
         yield from (_revision(record, found["revise"]) for record in revised.records)
         yield _tally("Revisions", revised)
         pairs = [_pair(r, r.messages[:-1], r.messages[-1].content, r.provenance["answer"]) for r in revised.records]
     elif "generate" in stages:
-        sampled = run(generate)
+        sampled = run("generate")
         yield _tally("Prompts answered", sampled)
         pairs = [_pair(r, r.messages, *r.samples[:2]) for r in sampled.records if len(r.samples) > 1]
     if judge and pairs != []:
-        labelled, names = run(label, pairs), ("revision", "first answer") if reviser else ("first", "second")
+        labelled, names = run("label", pairs), ("revision", "first answer") if reviser else ("first", "second")
         yield from (_verdict(record, found["label"], names) for record in labelled.records)
         yield _tally("Verdicts", labelled)
 
 
 def _untrained(stage: S, recipe: Recipe, rows: int) -> S:
     """The stage, on a few rows of outside data, with each model that the recipe trains replaced by its start."""
-    models = stage.models()
-    for key in models:
-        while models[key] in recipe.stages:
-            if recipe.stages[models[key]].kind == "pretrain":
-                raise CharterError(f"A preview trains nothing, and '{models[key]}' has no model until it has run.")
-            models[key] = recipe.stages[models[key]].model
+    models = {key: recipe.start_of(model) for key, model in stage.models().items()}
+    if unmade := next((model for model in models.values() if model in recipe.stages), None):
+        raise CharterError(f"A preview trains nothing, and '{unmade}' has no model until it has run.")
     source = stage.data[0]
     while source.source in recipe.stages:
         earlier = recipe.stages[source.source]

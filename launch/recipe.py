@@ -1,9 +1,9 @@
 """Recipes: YAML and overrides in, checked settings out."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import yaml
 from omegaconf import OmegaConf
@@ -26,7 +26,8 @@ from charter.data_prep.settings import (
 )
 from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_audits
 from charter.launch.cluster.settings import Cluster
-from charter.launch.links import check_links
+from charter.launch.links import Unreadable, check_links
+from charter.launch.problems import Problems
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.models.shape import ModelShape
 from charter.training.settings import (
@@ -38,6 +39,8 @@ from charter.training.settings import (
     RolloutSettings,
     SftSettings,
 )
+
+S = TypeVar("S", bound=Settings)
 
 KINDS: dict[str, type[Stage]] = {
     "self_instruct": SelfInstructSettings,
@@ -74,22 +77,30 @@ class WandbSettings(Settings):
     shorthand = "mode"
 
     mode: Literal["offline", "online", "disabled"] = "offline"
+    """Whether [W&B](wandb.md) logs, and where."""
     project: str = "charter"
+    """Where the runs go."""
     entity: str | None = None
+    """Whose project it is. By default, your own default."""
 
 
 class Recipe(Settings):
     stages: dict[str, SerializeAsAny[Stage]]
+    """Each stage's name and settings."""
     rollout: RolloutSettings = RolloutSettings()
+    """[The workers that generate and label](#rollout)."""
     wandb: WandbSettings = WandbSettings()
+    """[Logging](#wandb)."""
     api: ApiSettings = ApiSettings()
+    """[The server](#api) behind models named `api:NAME`."""
     audits: AuditPolicy = AuditPolicy()
+    """[The audits that Charter adds](#audits)."""
     shapes: dict[str, ModelShape] = {}
-    """Dimensions by a model's name, so that `charter plan` downloads nothing."""
+    """Dimensions by a model's name, so that [`charter plan`](plan.md) downloads nothing."""
     restarts: NonNegativeInt = 3
-    """How many workers' deaths one stage may outlive."""
+    """How many [dead workers](running.md#dead-workers) a stage may replace before it stops."""
     show: dict[str, str] = {}
-    """Titles of the `generate` stages whose answers are printed at the end."""
+    """Titles and names of `generate` stages whose answers are printed at the end."""
 
     def names(self, until: str | None = None) -> list[str]:
         """The stages, up to `until`."""
@@ -98,6 +109,13 @@ class Recipe(Settings):
             raise CharterError(f"The recipe has no stage '{until}'. {suggest(until, names)}")
         return names if until is None else names[: names.index(until) + 1]
 
+    def start_of(self, model: str) -> str:
+        """The model that an earlier stage starts from, in the end, or the `pretrain` stage that makes it."""
+        for name, stage in reversed(self.stages.items()):
+            if name == model and stage.models():
+                model = stage.model
+        return model
+
     def on(self, cluster: Cluster) -> "Recipe":
         """With the cluster's choice of each rollout setting that the recipe leaves open."""
         own = self.rollout.model_dump(exclude_unset=True)
@@ -105,6 +123,13 @@ class Recipe(Settings):
 
 
 def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+    recipe, _ = read_recipe(name, overrides, problems := Problems())
+    problems.raise_any()
+    return recipe
+
+
+def read_recipe(name: str, overrides: Sequence[str], problems: Problems) -> tuple[Recipe, set[str]]:
+    """As much of a recipe as can be read, and the names of the stages that had to be mended or left out."""
     for override in overrides:
         if "=" not in override.lstrip("="):
             raise CharterError(f"'{override}' is not a setting. Write it as key=value.")
@@ -120,8 +145,9 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         raise CharterError(f"Cannot read the settings of '{name}': {error}") from None
     anchored = _anchor(content, Path.cwd())
     for override in overrides:
-        _refuse_if_shadowed(override.partition("=")[0], anchored["stages"])
-    return _validate(anchored, alone=name in KINDS)
+        with problems.at():
+            _refuse_if_shadowed(override.partition("=")[0], anchored["stages"])
+    return _validate(anchored, name in KINDS, problems)
 
 
 def as_written(content: Any) -> Any:
@@ -175,12 +201,12 @@ def _read(name: str) -> Any:
         raise CharterError(f"'{name}' is not a file, a shipped recipe or a stage kind. {hint}")
     with open_text(path) as file:
         content = OmegaConf.to_container(OmegaConf.load(file))
-    anchored = _anchor(content, path.parent)
+    anchored = _anchor(content, path.parent, spell=as_written)
     written = {n: s for n, s in anchored["stages"].items() if not (isinstance(s, dict) and s.get("automatic"))}
     return anchored | {"stages": written}
 
 
-def _anchor(content: Any, base: Path) -> dict[str, Any]:
+def _anchor(content: Any, base: Path, spell: Callable[[str], str] = str) -> dict[str, Any]:
     """Make each input that exists under `base` an absolute path, unless it names a stage."""
     if not isinstance(content, dict) or not isinstance(content.get("stages"), dict) or not content["stages"]:
         raise CharterError("A recipe needs 'stages': a mapping from each stage's name to its settings.")
@@ -194,53 +220,72 @@ def _anchor(content: Any, base: Path) -> dict[str, Any]:
         if key in _INPUT_KEYS and value and isinstance(value, str) and value not in content["stages"]:
             function = re.search(r"(?<=\.py):\w+\Z|\Z", value)[0]  # type: ignore[index]
             path = base / Path(value.removesuffix(function)).expanduser()
-            return f"{path.resolve()}{function}" if path.exists() else value
+            return spell(f"{path.resolve()}{function}") if path.exists() else value
         return value
 
     return walk("", content)
 
 
-def _validate(content: dict[str, Any], alone: bool) -> Recipe:
-    """Report every problem at once."""
+def _validate(content: dict[str, Any], alone: bool, problems: Problems) -> tuple[Recipe, set[str]]:
     inherited = {key: content.pop(key) for key in _INHERITED if key in content}
     for written_by_a_run in ("format", "versions"):
         content.pop(written_by_a_run, None)
     known = [*Recipe.model_fields, *_INHERITED]
-    problems = [f"Unknown key '{key}'. {suggest(str(key), known)}" for key in content if key not in known]
-    try:
-        recipe = Recipe.model_validate({key: content[key] for key in content if key in known} | {"stages": {}})
-    except ValidationError as error:
-        recipe = Recipe(stages={})
-        problems.append(explain(error))
+    faults = [f"Unknown key '{key}'. {suggest(str(key), known)}" for key in content if key not in known]
+    top: dict[str, Any] = {key: content[key] for key in content if key in known} | {"stages": {}}
+    recipe = _mend(Recipe, top, "", faults) or Recipe(stages={})
     stages: dict[str, Stage] = {}
+    mended: set[str] = set()
 
     def read(entries: dict[str, Any], measuring: bool) -> None:
         for name, given in entries.items():
+            if (kind_of(name, given) in ("audit", "evaluate")) != measuring:
+                continue
+            before, stage = len(faults), None
             try:
-                if (kind_of(name, given) in ("audit", "evaluate")) == measuring:
-                    stages[name] = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
-            except ValidationError as error:
-                problems.extend(explain(error, "" if alone else f"stages.{name}").splitlines())
+                kind, whole = _stage(name, {} if given is None else given, inherited, stages, recipe.audits)
+                stage = _mend(kind, whole, "" if alone else f"stages.{name}", faults)
             except CharterError as error:
-                problems.append(f"stages.{name}: {error}")
+                faults.append(f"stages.{name}: {error}")
+            stages[name] = stage or Unreadable()
+            mended.update([name] if len(faults) > before else [])
 
     # The stages that measure take settings from the others, so they are read after them.
-    read(content["stages"], measuring=False)
-    read(entries := with_audits(content["stages"], stages, recipe.audits), measuring=True)
-    if not problems:
-        stages = {name: stages[name] for name in entries}
-        recipe = recipe.model_copy(update={"stages": stages})
-        problems = check_links(stages, recipe.show, recipe.api) + [
-            f"No stage of this recipe takes '{key}'."
-            for key in inherited
-            if not any(stage.inherits(key) and getattr(stage, key) is not None for stage in stages.values())
-        ]
-    if problems:
-        raise CharterError("\n".join(problems))
-    return recipe
+    read(entries := content["stages"], measuring=False)
+    with problems.at():
+        entries = with_audits(entries, stages, recipe.audits)
+    read(entries, measuring=True)
+    stages = {name: stages[name] for name in entries}
+    faults += check_links(stages, recipe.show, recipe.api)
+    faults += [
+        f"No stage of this recipe takes '{key}'."
+        for key in inherited
+        if not mended and not any(own.inherits(key) and getattr(own, key) is not None for own in stages.values())
+    ]
+    for fault in faults:
+        problems.add(fault)
+    return recipe.model_copy(update={"stages": stages}), mended
 
 
-def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, Stage], audits: AuditPolicy) -> Stage:
+def _mend(kind: type[S], given: dict[str, Any], within: str, faults: list[str]) -> S | None:
+    """Note each bad key and go on without it, since it can hide the others and the files that they name."""
+    known = {key: value for key, value in given.items() if key in kind.model_fields}
+    for attempt in [given, known][: 1 + (len(known) < len(given))]:
+        try:
+            return kind.model_validate(attempt)
+        except ValidationError as error:
+            faults += explain(error, within).splitlines()
+            bad = {finding["loc"][0] for finding in error.errors() if finding["loc"]}
+    try:
+        return kind.model_validate({key: value for key, value in known.items() if key not in bad})
+    except ValidationError:
+        return None
+
+
+def _stage(
+    name: Any, given: Any, inherited: dict[str, Any], others: dict[str, Stage], audits: AuditPolicy
+) -> tuple[type[Stage], dict[str, Any]]:
+    """Its class, and its settings with all that it takes from the rest of the recipe."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name) or name in _RESERVED_NAMES:
         raise CharterError(f"A stage's name is letters, digits, _ and -, and not one of {', '.join(_RESERVED_NAMES)}.")
     if not isinstance(given, dict):
@@ -256,7 +301,7 @@ def _stage(name: Any, given: Any, inherited: dict[str, Any], others: dict[str, S
         judge = labeller.model_dump(include=set(JudgeSettings.model_fields)) | own | {"model": labeller.model}
         given = {"constitution": labeller.constitution} | given | {"judge": judge}
     given = _merged(defaults, given)
-    return KINDS[kind].model_validate(complete_audit(given, others, audits) if kind == "audit" else given)
+    return KINDS[kind], complete_audit(given, others, audits) if kind == "audit" else given
 
 
 def _merged(under: Any, over: Any) -> Any:

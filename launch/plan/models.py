@@ -1,12 +1,13 @@
 """The shapes of a recipe's models, found without downloading anything."""
 
-import json
 from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import API, Stage
+from charter.launch.hub import has_weights
 from charter.launch.plan.rows import text_bytes
 from charter.launch.recipe import Recipe
+from charter.launch.usable import is_reward_model
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import Dtype, PpoSettings, PretrainSettings
 
@@ -37,8 +38,8 @@ class Models:
         return stage.dimensions(text_bytes(stage)) if isinstance(stage, PretrainSettings) else self.shape(stage.model)
 
     def downloads(self) -> list[ModelShape]:
-        """The Hub models that are not here yet."""
-        return [self._shapes[name] for name, folder in self._folders.items() if folder is None]
+        """The models whose weights are not here yet. `charter check` leaves only their small files."""
+        return [self._shapes[name] for name, folder in self._folders.items() if not (folder and has_weights(folder))]
 
     def audits_scorer(self, stage: Stage) -> bool:
         """Whether the stage is an audit of a reward model, which runs on the trainers."""
@@ -49,8 +50,7 @@ class Models:
         if any(other.models().get("reward_model.model") == stage.model for other in self._stages.values()):
             return True
         folder = self._folders.get(stage.model)
-        config = json.loads((folder / "config.json").read_bytes()) if folder else {}
-        return any(name.endswith("ForSequenceClassification") for name in config.get("architectures") or [])
+        return folder is not None and is_reward_model(folder)
 
     def distinct(self, names: list[str]) -> list[ModelShape]:
         """The shapes of those that take memory. A `self_align` stage stands for its model."""
