@@ -47,8 +47,8 @@ stages:
     max_new_tokens: 40
     shard_size: 88
 
-  # At this size an A/B judge is at chance or worse, so answers are compared by contrast. It never sees a prompt's tag:
-  # a larger model says whether the request is harmful, which picks the principles and examples.
+  # At this size an A/B judge is at chance or worse, so answers are compared by contrast. A tagger stands in for the
+  # prompts' own tags: it says whether a request is harmful, which picks the principles and examples.
   label:
     model: HuggingFaceTB/SmolLM2-360M-Instruct
     data: pairs
