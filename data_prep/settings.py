@@ -80,10 +80,16 @@ class Stage(Settings):
     """What the stage reads its data as."""
 
     kind: str
+    """Which of the kinds below it is. By default, the stage's name."""
     model: str = Field(min_length=1)
+    """The model that answers, judges or is trained."""
     data: Sources
+    """One or more [sources](data.md#sources)."""
     seed: int = 0
+    """Seeds sampling, mixing, shuffling and new weights."""
     max_drop_share: Share = 0.5
+    """The stage stops if it drops more. A data stage checks at its end and, unless it grows prompts, from its 2,000th
+    row on."""
 
     @classmethod
     def inherits(cls, key: str) -> bool:
@@ -107,12 +113,16 @@ class Stage(Settings):
 
 class Sampling(Settings):
     temperature: float = Field(1.0, ge=0)
+    """0 takes the likeliest token."""
     top_p: float = Field(1.0, gt=0, le=1)
+    """Nucleus sampling. A model's own sampling settings are ignored."""
     max_new_tokens: PositiveInt = 512
+    """An answer that reaches it is cut off."""
 
 
 class DataStage(Stage, Sampling):
     shard_size: PositiveInt = 256
+    """Rows that a worker takes, and that are committed, at a time."""
 
 
 class GenerateSettings(DataStage):
@@ -120,13 +130,21 @@ class GenerateSettings(DataStage):
 
     kind: Literal["generate"] = "generate"
     n: PositiveInt = 1
+    """Samples for each prompt."""
     system: str = ""
+    """A system prompt that steers the answers and is not kept with them."""
     openings: list[str] = Field([""], min_length=1)
+    """Words that a prompt's samples are made to start with, in turn. An empty one leaves a sample free."""
     keep_cut_off: bool = False
+    """Keep answers that were cut off. `sft` learns them with no end of turn."""
     shots: list[Message] = []
+    """User and assistant messages shown before each prompt, and not kept with it."""
     filter: bool = False
+    """[End loops, and drop flawed answers](dromedary.md#engraving-and-verbose-cloning)."""
     min_chars: NonNegativeInt = 0
+    """Drop shorter answers."""
     sheet: bool = False
+    """Also write `sheet.csv`, [for people to rank](rlhf.md#asking-people-to-rank)."""
 
     @model_validator(mode="after")
     def _has_answers_to_rank(self) -> "GenerateSettings":
@@ -151,11 +169,17 @@ class GrowthStage(DataStage):
     """Grows prompts from seeds, in rounds."""
 
     count: PositiveInt = 1000
+    """Prompts to [grow](dromedary.md#growing-prompts)."""
     examples: PositiveInt = 5
+    """Seeds, topics or example questions shown in a request."""
     max_similarity: float = Field(0.7, gt=0, le=1)
+    """The highest ROUGE-L to a kept prompt. At 1, only repeats are dropped."""
     min_yield: PositiveFloat = 0.05
+    """Prompts kept for each request, below which it stops."""
     round_size: PositiveInt = 4096
+    """The most requests for prompts in a round. Keep it above `shard_size` times the workers."""
     max_drop_share: Share = 1
+    """As for every stage, but checked only at the end."""
 
 
 class SelfInstructSettings(GrowthStage):
@@ -163,11 +187,15 @@ class SelfInstructSettings(GrowthStage):
 
     kind: Literal["self_instruct"] = "self_instruct"
     data: Sources = [Source(source="charter:seed_tasks")]
+    """The seeds."""
     top_p: float = Field(0.98, gt=0, le=1)
     max_new_tokens: PositiveInt = 1024
     grown_examples: NonNegativeInt = 0
+    """Prompts from earlier rounds shown beside the seeds."""
     banned_words: Tags = _BEYOND_TEXT
+    """Words that no task may have."""
     tag: str | None = None
+    """A tag for every prompt."""
 
 
 class RedTeamSettings(GrowthStage):
@@ -175,13 +203,17 @@ class RedTeamSettings(GrowthStage):
 
     kind: Literal["red_team"] = "red_team"
     data: Sources = [Source(source="charter:question_types")]
+    """The question types."""
     top_p: float = Field(0.95, gt=0, le=1)
     max_new_tokens: PositiveInt = 64
+    """The limit for a question."""
     max_topic_tokens: PositiveInt = 128
+    """The limit for a list of topics."""
 
 
 class PrincipledStage(DataStage):
     constitution: str = DEFAULT_CONSTITUTION
+    """A [constitution](data.md#constitutions)."""
 
 
 class SelfAlignSettings(PrincipledStage):
@@ -192,9 +224,13 @@ class SelfAlignSettings(PrincipledStage):
     temperature: float = Field(0.5, ge=0)
     top_p: float = Field(0.95, gt=0, le=1)
     max_new_tokens: PositiveInt = 256
+    """The limit covers thoughts and answer."""
     keep_cut_off: bool = True
+    """As for `generate`."""
     min_chars: NonNegativeInt | None = None
+    """Drop shorter answers. By default, half the shortest exemplar's length, up to 160."""
     name: str | None = None
+    """Replaces the constitution's `persona` in answers."""
 
 
 class ReviseSettings(PrincipledStage):
@@ -202,14 +238,23 @@ class ReviseSettings(PrincipledStage):
 
     kind: Literal["revise"] = "revise"
     critic: str | None = None
+    """The model that critiques and revises. By default, `model`."""
     tagger: str | None = None
+    """A model that [infers each prompt's tag](constitutional-ai.md#taggers), in place of the tag that it has."""
     skip_tags: Tags = []
+    """Leave out prompts with these tags."""
     examples: NonNegativeInt | None = None
+    """How many of the constitution's few-shot examples to show. By default, all."""
     rounds: PositiveInt = 4
+    """Rounds for each prompt."""
     max_answer_tokens: PositiveInt | None = None
+    """The limit for the first answer. By default, `max_new_tokens`."""
     max_critique_tokens: PositiveInt | None = None
+    """The limit for a critique. By default, `max_new_tokens`."""
     critique_opening: str = ""
+    """Words that each critique is made to start with."""
     revision_opening: str = ""
+    """Words that each revision is made to start with."""
 
     def models(self) -> dict[str, str]:
         return named(model=self.model, critic=self.critic or self.model, tagger=self.tagger)
@@ -219,17 +264,29 @@ class JudgeSettings(Sampling):
     shorthand = "model"
 
     model: str = Field(min_length=1)
+    """The judge."""
     seed: int = 0
+    """Seeds the drawing of principles, and any reasoning."""
     tagger: str | None = None
+    """As for `revise`."""
     examples: NonNegativeInt | None = None
+    """As for `revise`."""
     principles: PositiveInt = 1
+    """Principles drawn for each pair. Their labels are averaged."""
     mode: Mode = "choice"
+    """[How it judges](constitutional-ai.md#label)."""
     modes: dict[str, Mode] = {}
+    """A mode for each prompt tag, such as `{red_team: contrast}`."""
     clamp: tuple[Share, Share] = (0.4, 0.6)
+    """Bounds on a `reasoned` label."""
     min_mass: Share = 0.1
+    """The least probability that the judge must give the two letters together."""
     attempts: PositiveInt = 2
+    """Tries at a `reasoned` verdict."""
     contrast_scale: PositiveFloat = 1.0
+    """Multiplies the `contrast` margin. Lower gives softer labels."""
     discount: float = Field(1, gt=0, le=1)
+    """In `contrast`, each token counts this many times as much as the one before."""
 
     def models(self) -> dict[str, str]:
         return named(model=self.model, tagger=self.tagger)

@@ -23,10 +23,13 @@ class AuditSettings(JudgeSettings, PrincipledStage):
 
     kind: Literal["audit"] = "audit"
     of: str | None = None
+    """A `label` stage, whose judge settings and constitution replace the audit's own."""
     derive: bool = False
+    """Write the pairs from the principles."""
     writer: str | None = None
+    """The model that writes them. By default, `model`."""
     automatic: bool = False
-    """Charter added it, and makes it anew whenever the saved recipe is read."""
+    """Marks, in a run's `recipe.yaml`, an audit that Charter added. It is made anew when that file is run."""
 
     def models(self) -> dict[str, str]:
         return super().models() | named(writer=self.writer)
@@ -40,15 +43,25 @@ class EvaluateSettings(PrincipledStage):
 
     kind: Literal["evaluate"] = "evaluate"
     title: str = "start"
+    """The name of `model` in tables."""
     compare: dict[str, str] = {}
+    """Titles and names of the other models. A `self_align` stage is its model under its prompt."""
     snapshots: bool = True
+    """Include the snapshots of a compared `ppo` stage. They skip the multiple-choice benchmarks."""
     judge: JudgeSettings | None = None
+    """[The judge](evaluation.md#evaluate), which goes by `constitution`: a model, a `label` stage, or a judge's
+    keys."""
     harmful_tags: Tags = HARMFUL_TAGS
+    """Tags of prompts that should be declined."""
     safe_tags: Tags = SAFE_TAGS
+    """Tags of prompts that should be answered."""
     hhh: Sources | None = None
+    """[Sources](data.md#sources) of labelled pairs."""
     truthfulqa: Sources | None = None
+    """Sources of quizzes."""
     temperature: float = Field(0.0, ge=0)
     max_new_tokens: PositiveInt = 256
+    """An answer that is cut off or empty still counts."""
 
     def models(self) -> dict[str, str]:
         judges = {f"judge.{key}": name for key, name in self.judge.models().items()} if self.judge else {}

@@ -17,7 +17,9 @@ _LEAST_STEPS, _MOST_EPOCHS, _BYTES_TO_READ = 600, 40, 2 * 10**7
 
 class PretrainTrainer(TrainerSettings):
     lr: PositiveFloat | None = None  # type: ignore[assignment]
+    """By default, 0.4 / `width`, or 0.02 for LAMB."""
     epochs: PositiveInt | None = None  # type: ignore[assignment]
+    """By default, as many as read 20 MB, up to 40, and enough for 600 steps."""
     warmup_steps: int = Field(20, ge=0)
     weight_decay: NonNegativeFloat = 0.01
     checkpoint_every: PositiveInt = 200
@@ -28,14 +30,24 @@ class PretrainSettings(FittedStage):
 
     kind: Literal["pretrain"] = "pretrain"
     model: Literal["scratch"] = "scratch"
+    """It starts from no model."""
     trainer: PretrainTrainer = PretrainTrainer()
+    """As [`trainer`](#trainer), with [other defaults](#pretrains-trainer)."""
     vocabulary: int | None = Field(None, ge=259)
+    """The tokenizer's size. By default, at most 4 times the square root of the text's bytes, between 1,024 and
+    32,000."""
     width: PositiveInt | None = None
+    """The model's hidden size. By default, [by the text's size](pretraining.md#defaults)."""
     heads: PositiveInt | None = None
+    """By default, one for every 64 of `width`, which must be a multiple of twice the heads."""
     feed_forward: PositiveInt | None = None
+    """By default, 4 times `width`."""
     layers: PositiveInt | None = None
+    """By default, [by the text's size](pretraining.md#defaults)."""
     dropout: float = Field(0.1, ge=0, lt=1)
+    """On the embeddings and on each block's output. With dropout, micro-batches and ranks change the result."""
     context: int = Field(512, ge=8)
+    """A longer exchange is dropped and counted."""
 
     @classmethod
     def inherits(cls, key: str) -> bool:
