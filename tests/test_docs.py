@@ -122,7 +122,8 @@ def test_the_settings_page_has_every_class_of_settings():
     def within(annotation):
         if inspect.isclass(annotation) and issubclass(annotation, Settings):
             yield annotation
-            yield from (own for field in annotation.model_fields.values() for own in within(field.annotation))
+            fields = {} if annotation is Source else annotation.model_fields  # Its keys are on another page.
+            yield from (own for field in fields.values() for own in within(field.annotation))
         yield from (own for argument in get_args(annotation) for own in within(argument))
 
     reached = {own for settings in (Recipe, *KINDS.values()) for own in within(settings)}
