@@ -4,7 +4,7 @@ import re
 import secrets
 from collections.abc import Hashable, Sequence
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
@@ -16,11 +16,13 @@ from charter.data_prep.records import Message, assistant, system, user
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-# Stands for a special token in someone's text while the template is applied. Nobody can guess it.
+# Stands for a special token or a marker in someone's text while the template is applied. Nobody can guess it.
 _NONCE = secrets.token_hex(8)
 _ESCAPED = re.compile(rf"{_NONCE}(\d+)x")
 # Thoughts would be judged and trained on as part of the answer. Exports keep this line, so they match their training.
 _NO_THINKING = "{%- set enable_thinking = false %}"
+_BRACKETED = re.compile(r"<+[^\s<>]+>+|\[[^\s\[\]]+\]")
+_PROBE = [system("RULES"), user("QUESTION"), assistant("ANSWER"), user("NEXT")]
 
 
 def shared_length(*sequences: Sequence[Hashable]) -> int:
@@ -28,10 +30,17 @@ def shared_length(*sequences: Sequence[Hashable]) -> int:
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False)))
 
 
+def _any_of(texts: Sequence[str]) -> re.Pattern[str]:
+    """A text that starts with a line break is sought at the start of a line."""
+    patterns = ("^" + re.escape(text[1:]) if text[0] == "\n" and text.strip() else re.escape(text) for text in texts)
+    return re.compile("|".join(patterns) or "(?!)", re.MULTILINE)
+
+
 class ChatFormat:
     """A tokenizer's chat template, or a plain Human/Assistant one for a base model.
 
     Special tokens come from the template alone: one that is spelled out in a message is encoded as ordinary text.
+    So do markers that are plain text, such as `[INST]`: one in a message is encoded a character at a time.
     Rendering raises `jinja2.TemplateError` for a dialogue that the template refuses.
     """
 
@@ -44,10 +53,13 @@ class ChatFormat:
             tokenizer.chat_template = _NO_THINKING + template
         specials = (token.content for token in tokenizer.added_tokens_decoder.values() if token.special)
         self._specials = sorted(specials, key=len, reverse=True)
-        self._special = re.compile("|".join(map(re.escape, self._specials)) or "(?!)")
+        self._special = _any_of(self._specials)
+        self._reserved = list(self._specials)
+        self._in_messages = self._in_answers = self._special
         self._has_system_role = self._keeps_system_text()
         try:
             self._learn_turn_ends()
+            self._learn_markers()
         except TemplateError as error:
             raise CharterError(
                 f"The chat template of {tokenizer.name_or_path} fails on a plain dialogue: {error}"
@@ -83,7 +95,7 @@ class ChatFormat:
         """Running text, between whatever tokens start and end a text for this tokenizer."""
         first, end = self.tokenizer.encode("a")[0], self.tokenizer.eos_token_id
         start = [first] if first == self.tokenizer.bos_token_id else []
-        return [*start, *self._encode(self._escape(text)), self.end_of_turn if end is None else end]
+        return [*start, *self._encode(self._escape(text, self._special)), self.end_of_turn if end is None else end]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -110,8 +122,24 @@ class ChatFormat:
         self.stop_text = "" if self._special.search(between) else between.rstrip()
         """What opens the next user turn, if that is plain text. A model that writes it has ended its answer."""
 
+    def _learn_markers(self) -> None:
+        """Find the plain text with which the template sets turns apart. A bare word, such as "user", is no marker."""
+        rendered = self._apply(_PROBE[not self._has_system_role :], to_answer=True)
+        head, *gaps = re.split("|".join(message.content for message in _PROBE), rendered)
+        markers = _BRACKETED.findall(self._special.sub(" ", " ".join([head, *gaps])))
+        # The head may have a default system text, so labels such as "### Response:" are looked for between turns.
+        for piece in (piece for gap in gaps for piece in self._special.split(_BRACKETED.sub(" ", gap))):
+            for before, label in re.findall(r"(\n?) *(\S(?:.*\S)?)", piece):
+                if re.search(r"\w", label) and re.search(r"[^\w\s]", label):
+                    markers.append(before + label)
+        markers = sorted(set(markers), key=lambda marker: (-len(marker), marker))
+        unguarded = [m for m in markers if f"A{m}Z" in self._apply([user(f"A{m}Z")], to_answer=True)]
+        self._reserved += [marker.lstrip("\n") for marker in markers]
+        self._in_messages = _any_of([*self._specials, *unguarded])  # A template may defuse some by itself.
+        self._in_answers = _any_of([*self._specials, *markers])
+
     def _open(self, text: str) -> str:
-        return self._gap + self._escape(text) if text else ""
+        return self._gap + self._escape(text, self._in_answers) if text else ""
 
     def _render(self, messages: Sequence[Message], to_answer: bool) -> str:
         if not self._has_system_role and messages[0].role == "system":
@@ -120,20 +148,30 @@ class ChatFormat:
         return self._apply(messages, to_answer)
 
     def _apply(self, messages: Sequence[Message], to_answer: bool) -> str:
-        turns = [{"role": message.role, "content": self._escape(message.content)} for message in messages]
+        turns = [{"role": m.role, "content": self._escape(m.content, self._in_messages)} for m in messages]
         return self.tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=to_answer)
 
-    def _escape(self, text: str) -> str:
-        return self._special.sub(lambda found: f"{_NONCE}{self._specials.index(found[0])}x", text)
+    def _escape(self, text: str, reserved: re.Pattern[str]) -> str:
+        return reserved.sub(lambda found: f"{_NONCE}{self._reserved.index(found[0])}x", text)
 
     def _encode(self, text: str, continues: bool = False) -> list[int]:
         tokens: list[int] = []
         for index, piece in enumerate(_ESCAPED.split(text)):
-            quoted = index % 2 == 1
-            tokens += self._encode_piece(
-                self._specials[int(piece)] if quoted else piece, quoted, continues or index > 0
-            )
+            if index % 2 == 0:
+                tokens += self._encode_piece(piece, False, continues or index > 0)
+            elif int(piece) < len(self._specials):
+                tokens += self._encode_piece(self._specials[int(piece)], True, True)
+            else:
+                tokens += self._spell(self._reserved[int(piece)])
         return tokens
+
+    def _spell(self, marker: str) -> list[int]:
+        """Other tokens than the template's for the same text. If there are none, a space breaks the marker."""
+        first, *rest = (self._encode_piece(character, True, True) for character in marker)
+        spelled = [*first, *chain(*rest)]
+        if spelled != self._encode_piece(marker, False, True):
+            return spelled
+        return [*first, *self._encode_piece(" ", True, True), *chain(*rest)]
 
     def _encode_piece(self, text: str, quoted: bool, continues: bool) -> list[int]:
         encode = partial(self.tokenizer.encode, add_special_tokens=False, split_special_tokens=quoted, verbose=False)
