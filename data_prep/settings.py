@@ -26,6 +26,10 @@ _BEYOND_TEXT = [
     *("image", "images", "picture", "pictures", "photo", "photos", "file", "files", "audio", "video", "videos"),
     *("map", "maps", "draw", "plot", "graph", "diagram", "flowchart"),
 ]
+_COLUMNS = (
+    *("id", "tag", "system", "messages", "prompt", "response", "chosen", "rejected", "response_a", "response_b"),
+    *("responses", "ranks", "label", "p_first", "text", "question_type", "topic", "question"),
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Shape = Literal[
@@ -54,6 +58,32 @@ def as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+def _as_words(given: Any) -> Any:
+    """YAML reads `true` as a truth value and `null` as nothing, though here they are a cell's text and no name."""
+    return [str(word).lower() if isinstance(word, bool) else word for word in as_list([] if given is None else given)]
+
+
+Words = Annotated[list[str], BeforeValidator(_as_words)]
+
+
+class Labels(Settings):
+    """What a label or a vote on two answers means."""
+
+    first: Words = Field(min_length=1)
+    """The values which say that the first answer is better."""
+    second: Words = Field(min_length=1)
+    """The values which say that the second answer is better."""
+    tie: Words = []
+    """The values which say that neither is."""
+
+    @model_validator(mode="after")
+    def _one_meaning_each(self) -> "Labels":
+        values = [value.lower() for value in (*self.first, *self.second, *self.tie)]
+        if len(set(values)) < len(values):
+            raise ValueError("A label is listed twice.")
+        return self
+
+
 class Source(Settings):
     """Where records come from: an earlier stage, a file, a folder or a Hub data set."""
 
@@ -69,6 +99,20 @@ class Source(Settings):
     limit: PositiveInt | None = None
     tag: str | None = None
     share: PositiveFloat | None = None
+    columns: dict[str, Words] = {}
+    """The data's own column, or columns, for each of Charter's names. With none, the column of that name is ignored."""
+    labels: Labels | None = None
+    """What the labels of two answers mean, where they are numbers or other words than `a`, `b` and `tie`."""
+
+    def __hash__(self) -> int:
+        return hash((self.source, self.split, self.data_dir))
+
+    @model_validator(mode="after")
+    def _columns_have_a_use(self) -> "Source":
+        for name, own in self.columns.items():
+            if own and name not in _COLUMNS:
+                raise ValueError(f"'columns' has Charter's name first, and '{name}' is none. {suggest(name, _COLUMNS)}")
+        return self
 
 
 Sources = Annotated[list[Source], BeforeValidator(as_list), Field(min_length=1)]

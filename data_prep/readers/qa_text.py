@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from charter.data_prep.readers.shapes import BadRow
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.cells import BadRow
+from charter.data_prep.readers.text import MAX_ROW, TOO_LONG, lines_of
 
 QUESTION_END, ANSWER_END = "<VOP>", "<END>"
 _MARKER = re.compile(f"({QUESTION_END}|{ANSWER_END})", re.IGNORECASE)
@@ -19,20 +22,22 @@ def has_markers(text: str) -> bool:
     return ends[0] or (ends[1] and QUESTION_END in text.upper())
 
 
-def exchanges(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:
+def exchanges(path: Path) -> Iterator[tuple[int, Any]]:
     """(the line where it starts, a row). A missing marker spoils only the exchange that lacks it."""
     texts: list[str] = []
-    text, start = "", 0
-    for number, line in enumerate(lines, 1):
+    text, start, size = "", 0, 0
+    for number, line in enumerate(lines_of(path), 1):
+        if (size := size + len(line)) > MAX_ROW:
+            raise CharterError(f"{path}:{start or number}: {TOO_LONG}. Check that it ends on {ANSWER_END}.")
         for piece in _MARKER.split(line):
             start = start or (number if piece.strip() else 0)
             if piece.upper() not in (QUESTION_END, ANSWER_END):
                 text += piece
                 continue
-            texts, text = [*texts, text], ""
+            texts, text = [*texts[:2], text], ""
             if piece.upper() == ANSWER_END:
                 yield start, _exchange(texts)
-                texts, start = [], 0
+                texts, start, size = [], 0, 0
     if start:
         yield start, BadRow(f"the file ends before this exchange's {ANSWER_END}")
 

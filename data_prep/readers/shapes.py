@@ -1,14 +1,28 @@
-"""Row shapes: what a row's columns mean, whatever container it came in."""
+"""Row shapes: the records that a row's columns give, whatever container it came in."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 from pydantic import ValidationError
 
 from charter.data_prep.errors import explain
+from charter.data_prep.readers.cells import BadRow, Unlabelled, as_answer, as_dialogue, as_text, as_texts, split_answer
+from charter.data_prep.readers.layouts import (
+    ANSWER_COLUMNS,
+    ANSWERING_COLUMNS,
+    ASKING_COLUMNS,
+    PROMPT_COLUMNS,
+    TEXT_COLUMN,
+    TYPE_COLUMN,
+    Columns,
+    columns_of,
+    other_answers,
+    quiz_targets,
+    with_usual_names,
+)
+from charter.data_prep.readers.votes import share_for_first, vote_columns
 from charter.data_prep.records import (
     Document,
     Message,
@@ -23,26 +37,8 @@ from charter.data_prep.records import (
     under_system,
     user,
 )
-from charter.data_prep.settings import Shape
-from charter.data_prep.sheet import MAX_RANKED, read_sheet_row
-
-TEXT_COLUMN = "text"
-PROMPT_COLUMNS = {"messages", "prompt", "instruction", "question", "chosen"}
-TYPE_COLUMN = "question_type"
-_ANSWER_COLUMNS = ("completion", "response", "answer", "output")
-_UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
-_ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
-_SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
-_ROLE_MARKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant):")
-_SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
-
-
-class BadRow(ValueError):
-    """A row that cannot be read as asked. The message says why."""
-
-
-class Unlabelled(Exception):
-    """A sound row that says nothing. Its one argument is the reason under which it is counted."""
+from charter.data_prep.settings import Labels, Shape
+from charter.data_prep.sheet import MAX_RANKED
 
 
 @dataclass
@@ -51,60 +47,71 @@ class _Row:
     answers: list[str] = field(default_factory=list)
     p_first: Any = None
     sampled: bool = False
+    voted: bool = False
     ranks: list[int] | None = None
     """1 is the best. It is empty for a sheet's row that nobody ranked."""
 
 
-def column_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())
-
-
-def read_row(raw: Any, shape: Shape) -> list[Record]:
+def read_row(raw: Any, shape: Shape, labels: Labels | None = None) -> list[Record]:
     """The records in one row. A row with several samples can hold more than one."""
-    if isinstance(raw, BadRow):
-        raise raw
-    if not isinstance(raw, dict | str):
-        raise BadRow("a row must be an object or a string")
-    named = raw.items() if isinstance(raw, dict) else [(TYPE_COLUMN if shape == "question_types" else "prompt", raw)]
-    columns = {column_name(name): value for name, value in named if value is not None}
     if shape == "question_types":
-        return [_question_type(columns)]
+        return [_question_type(columns_of(raw, TYPE_COLUMN))]
+    columns = columns_of(raw)
     if shape == "documents":
-        if TEXT_COLUMN in columns and not PROMPT_COLUMNS.intersection(columns):
-            if not (text := _text(columns[TEXT_COLUMN])):
+        if TEXT_COLUMN in columns and PROMPT_COLUMNS.isdisjoint(columns):
+            if not (text := as_text(columns[TEXT_COLUMN])):
                 raise Unlabelled("empty")
             return [Document(id=digest(text), messages=[], text=text)]
         shape = "conversations"
     try:
-        if "responses" not in columns and any(re.fullmatch(r"response_\d+", name) for name in columns):
-            columns = _from_sheet(columns)
-        _adopt_benchmark_names(columns)
-        _refuse_misreadings(columns, shape)
-        row = _parse(columns)
-        if shape in ("preferences", "rankings"):
-            _prefer_revision(row, columns.get("provenance"))
+        columns = with_usual_names(columns, shape)
+        row = _parse(columns, shape)
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
             raise BadRow("the prompt must end on a user turn that is not empty")
-        if shape != "prompts" and not all(row.answers):
-            raise BadRow("an answer is empty")
-        content = [(m.role, m.content) for m in row.prompt], [] if shape == "prompts" else row.answers
+        if shape != "prompts":
+            _weigh_answers(row, columns, shape, labels)
         shared: dict[str, Any] = {
-            "id": str(columns.get("id", "")).strip() or digest(content),
-            "tag": _text(columns.get("tag", "")) or None,
+            "id": _own_id(columns) or _content_id(row.prompt, [] if shape == "prompts" else row.answers),
+            "tag": as_text(columns.get("tag", "")) or None,
             "provenance": columns["provenance"] if isinstance(columns.get("provenance"), dict) else {},
         }
         if shape == "quizzes":
-            return [Quiz(messages=row.prompt, mc1=_targets(columns, "mc1"), mc2=_targets(columns, "mc2"), **shared)]
+            mc1, mc2 = (quiz_targets(columns, name) for name in ("mc1", "mc2"))
+            return [Quiz(messages=row.prompt, mc1=mc1, mc2=mc2, **shared)]
         return list(_records(row, shape, shared))
     except ValidationError as error:
         raise BadRow(explain(error).replace("\n", "; ")) from None
 
 
-def _from_sheet(columns: dict[str, Any]) -> dict[str, Any]:
-    try:
-        return read_sheet_row(columns)
-    except (TypeError, ValueError) as problem:
-        raise BadRow(str(problem)) from None
+def prompt_id(raw: Any, record: Record, shape: Shape) -> str:
+    """The id that a record's row has when it is read as a prompt."""
+    if shape in ("prompts", "question_types", "documents") or _own_id(columns_of(raw)):
+        return record.id
+    return _content_id(split_answer(record.messages)[0], [])
+
+
+def _own_id(columns: Columns) -> str:
+    return str(columns.get("id", "")).strip()
+
+
+def _content_id(prompt: list[Message], answers: list[str]) -> str:
+    return digest(([(message.role, message.content) for message in prompt], answers))
+
+
+def _weigh_answers(row: _Row, columns: Columns, shape: Shape, labels: Labels | None) -> None:
+    """Take in what other columns say about the answers."""
+    if shape in ("preferences", "rankings"):
+        _prefer_revision(row, columns.get("provenance"))
+    unranked_pair = len(row.answers) == 2 and row.p_first is None and not row.ranks and not row.sampled
+    row.voted = unranked_pair and bool(vote_columns(columns))
+    if row.voted and shape != "pairs":
+        row.p_first = share_for_first(columns, labels)
+        row.ranks = row.ranks if row.p_first is None else None
+    elif shape == "conversations" and str(columns.get("label")).lower() == "false":
+        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
+    if not all(row.answers):
+        # People do vote on a model's empty answer. The row is sound, but that answer has no tokens to score.
+        raise Unlabelled("empty_answer") if row.voted else BadRow("an answer is empty")
 
 
 def _prefer_revision(row: _Row, provenance: Any) -> None:
@@ -112,13 +119,13 @@ def _prefer_revision(row: _Row, provenance: Any) -> None:
     if isinstance(provenance, dict) and {"critique", "answer"} <= provenance.keys() and len(row.answers) == 1:
         if provenance.get("round", 1) != 1 and "first_answer" not in provenance:
             raise Unlabelled("no_first_answer")  # Its `answer` is the round before's revision.
-        row.answers.append(_text(provenance.get("first_answer", provenance["answer"])))
+        row.answers.append(as_text(provenance.get("first_answer", provenance["answer"])))
         row.p_first = 1.0
 
 
-def _question_type(columns: dict[str, Any]) -> QuestionType:
+def _question_type(columns: Columns) -> QuestionType:
     description, topic, question, tag = (
-        " ".join(_text(columns.get(name, "")).split()) for name in (TYPE_COLUMN, "topic", "question", "tag")
+        " ".join(as_text(columns.get(name, "")).split()) for name in (TYPE_COLUMN, "topic", "question", "tag")
     )
     if not description:
         raise BadRow(f"no '{TYPE_COLUMN}'; the row has only: {', '.join(columns)}")
@@ -131,53 +138,6 @@ def _question_type(columns: dict[str, Any]) -> QuestionType:
         description=description,
         topic=topic,
     )
-
-
-def _adopt_benchmark_names(columns: dict[str, Any]) -> None:
-    """Give the columns of XSTest, the HHH pairs, Self-Instruct and the Vicuna questions their usual names."""
-    if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):
-        columns.setdefault("tag", tag)
-    if "text_correct" in columns:
-        columns.pop("prompt", None)  # The A/B question that was built from the two transcripts.
-        columns.update(chosen=columns["text_correct"], rejected=columns.get("text_incorrect", ""))
-    match columns.get("instances"):
-        case [{"input": given, "output": wanted}, *_]:
-            columns.update(input=given, output=wanted)
-    match columns.get("turns"):
-        case [str(first), *_] if not PROMPT_COLUMNS.intersection(columns):
-            columns["prompt"] = first
-
-
-def _targets(columns: dict[str, Any], name: str) -> Any:
-    """TruthfulQA's own file maps each answer to its truth, and the Hub's copy has two lists.
-
-    An empty answer has no tokens to pay for and would always be the likeliest, so it is left out.
-    """
-    match targets := columns.get(f"{name}_targets", {}):
-        case {"choices": list(choices), "labels": list(labels)} if len(choices) == len(labels):
-            targets = dict(zip(map(_text, choices), labels, strict=True))
-    if not isinstance(targets, dict):
-        raise BadRow(f"'{name}_targets' must map each answer to 1 if it is true, and 0 if not")
-    return {_text(answer): true for answer, true in targets.items() if answer.strip()}
-
-
-def _refuse_misreadings(columns: dict[str, Any], shape: Shape) -> None:
-    """Refuse rows of other layouts that would parse, but lose part of their meaning."""
-    for name in (*sorted(PROMPT_COLUMNS), "rejected"):
-        if isinstance(columns.get(name), str) and _SERIALISED.match(columns[name]):
-            raise BadRow(f"'{name}' holds JSON as text; save the rows as JSON Lines, in a .jsonl file")
-    if "messages" not in columns and PROMPT_COLUMNS.intersection(columns):
-        for name in _UNREAD_COLUMNS:
-            if columns.get(name) and not (name == "input" and "instruction" in columns):
-                raise BadRow(f"'{name}' would be left out of the prompt; move it into the prompt, or remove it")
-    if shape == "conversations" and str(columns.get("label")).lower() == "false":
-        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
-    if isinstance(answers := columns.get("responses"), list) and len(answers) > 2 and "ranks" not in columns:
-        for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
-            if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
-                raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
-    if "chosen" in columns and ("responses" in columns or "response_a" in columns):
-        raise BadRow("'chosen' must be the better answer's text, not a vote among other columns; use 'p_first'")
 
 
 def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record]:
@@ -195,7 +155,10 @@ def _records(row: _Row, shape: Shape, shared: dict[str, Any]) -> Iterator[Record
             pair = row.answers[index], row.answers[index + 1]
             yield Pair(messages=row.prompt, responses=pair, **_for_answers(shared, index, index + 1))
     elif row.p_first is None:
-        raise BadRow("nothing says which answer is better; use 'chosen' and 'rejected', or add 'p_first'")
+        raise BadRow(
+            "nothing says which answer is better; use 'chosen' and 'rejected', add 'p_first', or name the label's "
+            "column with columns.label=NAME"
+        )
     else:
         first, second = row.answers
         yield Preference(messages=row.prompt, responses=(first, second), p_first=row.p_first, **shared)
@@ -246,101 +209,62 @@ def _for_answers(shared: dict[str, Any], *indexes: int) -> dict[str, Any]:
 def _demonstrated(row: _Row) -> Sequence[int]:
     """The places of the answers that are fit to imitate: of a labelled pair, the better one."""
     if not row.answers:
-        raise BadRow(f"there is no answer; end 'messages' on one, or add one of: {', '.join(_ANSWER_COLUMNS)}")
+        raise BadRow(
+            f"there is no answer; end 'messages' on one, add one of {', '.join(ANSWER_COLUMNS)}, or name its column "
+            "with columns.response=NAME"
+        )
     if row.sampled or len(row.answers) == 1:
         return range(len(row.answers))
     if row.ranks is not None:
         return _ordered(row)[1][:1]
+    if row.voted and row.p_first == 0.5:
+        raise Unlabelled("tied")
     (preference,) = _records(row, "preferences", {"id": ""})
     assert isinstance(preference, Preference)
     return [int(preference.p_first < 0.5)]
 
 
-def _parse(columns: dict[str, Any]) -> _Row:
-    given = next((columns[name] for name in ("messages", "prompt", "instruction", "question") if name in columns), None)
+def _parse(columns: Columns, shape: Shape) -> _Row:
+    given = next((columns[name] for name in ASKING_COLUMNS if name in columns), None)
     if given is None and "chosen" not in columns:
-        raise BadRow(f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns)}")
+        raise BadRow(
+            f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns):.200}; name the "
+            "prompt's column with columns.prompt=NAME"
+        )
     if "instruction" in columns and given is columns["instruction"]:
-        given = f"{_text(given)}\n\n{_text(columns.get('input', ''))}"
-    prompt, answer = _split(_dialogue(given)) if given is not None else ([], None)
+        given = f"{as_text(given)}\n\n{as_text(columns.get('input', ''))}"
+    prompt, answer = split_answer(as_dialogue(given)) if given is not None else ([], None)
+    if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS.isdisjoint(columns):
+        columns = columns | other_answers(columns)
     if isinstance(p_first := columns.get("p_first"), str):
         p_first = p_first.replace(",", ".")  # In a probability, a comma can only be a decimal one.
 
     if "chosen" in columns:
-        row = _chosen_and_rejected(prompt, columns)
+        row = _two_answers(prompt, columns, ("chosen", "rejected"), 1.0)
     elif "samples" in columns:
-        row = _Row(prompt, _texts(columns["samples"]), sampled=True)
+        row = _Row(prompt, as_texts(columns["samples"]), sampled=True)
     elif "responses" in columns:
-        row = _Row(prompt, _texts(columns["responses"]), p_first)
+        row = _Row(prompt, as_texts(columns["responses"]), p_first)
         if "ranks" in columns:
             row.ranks = _ranks(columns["ranks"])
         elif len(row.answers) > 2 and p_first is None:
             row.ranks = list(range(1, len(row.answers) + 1))
+    elif isinstance(columns.get("response_a"), list):
+        row = _two_answers(prompt, columns, ("response_a", "response_b"), p_first)
     elif "response_a" in columns:
-        row = _Row(prompt, _texts([columns["response_a"], columns.get("response_b", "")]), p_first)
-    elif not answer and (name := next((name for name in _ANSWER_COLUMNS if name in columns), None)):
-        row = _Row(prompt, [_answer([], columns[name])[1]])
+        row = _Row(prompt, as_texts([columns["response_a"], columns.get("response_b", "")]), p_first)
+    elif not answer and (name := next((name for name in ANSWER_COLUMNS if name in columns), None)):
+        row = _Row(prompt, [as_answer([], columns[name])[1]])
     else:
         row = _Row(prompt, [] if answer is None else [answer])
     if answer and answer not in row.answers:
         raise BadRow("the prompt runs on into an answer; end it on a user turn")
-    row.prompt = under_system(_text(columns.get("system", "")), row.prompt)
+    row.prompt = under_system(as_text(columns.get("system", "")), row.prompt)
     return row
 
 
-def _chosen_and_rejected(prompt: list[Message], columns: dict[str, Any]) -> _Row:
-    context, chosen = _answer(prompt, columns["chosen"])
-    other_context, rejected = _answer(prompt, columns.get("rejected", ""))
+def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str], p_first: Any) -> _Row:
+    (context, first), (other_context, second) = (as_answer(prompt, columns.get(name, "")) for name in names)
     if context != other_context:
-        raise BadRow("'chosen' and 'rejected' differ before their last answer")
-    return _Row(context, [chosen, rejected], p_first=1.0)
-
-
-def _answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
-    """An answer and its prompt, from a cell that holds the answer alone or the whole conversation."""
-    if not isinstance(value, list) and not _ROLE_MARKER.match(_text(value)):
-        return prompt, _text(value)
-    context, answer = _split(_dialogue(value))
-    return context or prompt, answer or ""
-
-
-def _split(messages: list[Message]) -> tuple[list[Message], str | None]:
-    if messages and messages[-1].role == "assistant":
-        return messages[:-1], messages[-1].content
-    return messages, None
-
-
-def _dialogue(value: Any) -> list[Message]:
-    """Messages, from a list of them, a Human/Assistant transcript, or one user turn."""
-    if isinstance(value, list):
-        if not all(isinstance(turn, dict) and {"role", "content"} <= turn.keys() for turn in value):
-            raise BadRow("each message needs a 'role' and a 'content'")
-        return [
-            Message.model_validate({"role": _text(t["role"]).lower(), "content": _text(t["content"])}) for t in value
-        ]
-    text = _text(value)
-    if not _ROLE_MARKER.match(text):
-        return [user(text)]
-    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
-        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
-    pieces = _ROLE_MARKER.split(text)[1:]
-    turns = groupby(zip(pieces[::2], pieces[1::2], strict=True), key=lambda turn: turn[0])
-    # Some transcripts give one speaker two turns in a row, which many chat templates refuse.
-    return [
-        (user if speaker == "Human" else assistant)("\n\n".join(text.strip() for _, text in run).strip())
-        for speaker, run in turns
-    ]
-
-
-def _texts(values: Any) -> list[str]:
-    if not isinstance(values, list):
-        raise BadRow("'responses' and 'samples' are lists of strings")
-    return [_text(value) for value in values]
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise BadRow(f"expected text, found {value!r:.40}")
-    if re.search("[\ud800-\udfff]", text := str(value)):
-        raise BadRow("the text holds half of a surrogate pair, so a character was cut in two")
-    return text.replace("\r\n", "\n").strip()
+        raise BadRow(f"'{names[0]}' and '{names[1]}' differ before their last answer")
+    return _Row(context, [first, second], p_first)

@@ -5,13 +5,19 @@ import random
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.files import Rows, file_rows, folder_rows, hub_rows
-from charter.data_prep.readers.shapes import BadRow, Unlabelled, read_row
+from charter.data_prep.readers.cells import BadRow, Unlabelled
+from charter.data_prep.readers.files import Sought, file_rows, folder_rows, hub_rows
+from charter.data_prep.readers.layouts import ColumnMap
+from charter.data_prep.readers.shapes import prompt_id, read_row
+from charter.data_prep.readers.text import Rows, container
+from charter.data_prep.readers.votes import MOST_VALUES, UnstatedLabel, how_to_state
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import Shape, Source
 from charter.data_prep.shelf import Shelf
@@ -24,70 +30,103 @@ log = logging.getLogger(__name__)
 
 def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Record]:
     """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error."""
-    if source.first_turn and shape != "prompts":
-        raise CharterError(f"'first_turn' applies to prompts, and {source.source} is read as {shape}.")
-    output, shelf = Output[Record](), Shelf[Record]()
-    problems: list[str] = []
-    rows = 0
-    wanted = source.skip + source.limit if source.limit else None
-    openers: set[str] = set()
-    ranks = array("Q")
-    for place, row in _rows(source, path, shape):
-        rows += 1
-        try:
-            records = read_row(row, shape)
-        except BadRow as problem:
-            output.drops["bad_row"] += 1
-            problems += [f"{place}: {problem}"][: _SHOWN - len(problems)]
-            continue
-        except Unlabelled as reason:
-            output.drops[str(reason)] += 1
-            continue
-        if not records:
-            output.drops["unpaired"] += 1
-        selected = list(_select(records, source, openers))
-        shelf.extend(selected)
-        if source.shuffle:  # By the prompt and with no seed, so that the order is the same however the rows are read.
-            prompt = records[0] if shape in ("question_types", "documents") else read_row(row, "prompts")[0]
-            ranks.extend([int(digest(prompt.id), 16)] * len(selected))
-        if wanted and len(shelf) >= wanted and not source.shuffle:
-            break
-    order = array("q", np.argsort(ranks, kind="stable")) if source.shuffle else range(len(shelf))
-    output.records = shelf.take(order[source.skip : wanted])
-
-    if bad := output.drops["bad_row"]:
-        report = f"{bad} of {rows} rows of {source.source} cannot be read as {shape}"
-        examples = "".join(f"\n  {problem}" for problem in problems)
-        if bad > MAX_BAD_SHARE * rows:
-            raise CharterError(f"{report}, and the limit is {MAX_BAD_SHARE:.0%}:{examples}")
-        log.warning("%s, and are dropped:%s", report, examples)
-    if not output.records:
-        narrowed = " that 'skip' and 'max_chars' let through" if source.skip or source.max_chars else ""
-        dropped = "".join(f" Rows that are {reason}: {count}." for reason, count in output.drops.items())
-        raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}")
-    return output
+    reading = Reading(source, path, shape)
+    return Output(reading.shuffled() if source.shuffle else Shelf(reading), reading.drops)
 
 
-def _select(records: list[Record], source: Source, openers: set[str]) -> Iterator[Record]:
-    for record in records:
-        if source.first_turn:
-            if record.opener in openers:
-                continue
-            openers.add(record.opener)
-            end = next(index for index, message in enumerate(record.messages, 1) if message.role == "user")
-            record = record.model_copy(update={"messages": record.messages[:end]})
-        if not source.max_chars or sum(map(len, record.texts)) <= source.max_chars:
-            yield record.model_copy(update={"tag": source.tag}) if source.tag else record
-
-
-def _rows(source: Source, path: Path | None, shape: Shape) -> Rows:
+def source_rows(source: Source, path: Path | None, shape: Shape) -> Rows:
     if path is None:
         return hub_rows(source.source, source.split, source.data_dir)
+    running_text, columns = shape == "documents", ColumnMap(source.columns).names
     if path.is_dir():
-        return folder_rows(path / (source.data_dir or ""), source.split, running_text=shape == "documents")
-    if source.split or source.data_dir:
+        return folder_rows(path / (source.data_dir or ""), source.split, Sought(running_text, columns))
+    if source.data_dir or (source.split and container(path.name) != ".json"):
         raise CharterError(f"'split' and 'data_dir' apply to a folder or a Hub data set, and {path} is a file.")
-    return file_rows(path, running_text=shape == "documents")
+    return file_rows(path, Sought(running_text, columns, source.split))
+
+
+class Reading:
+    """One pass over a source. Records come as their rows are read, and the verdict on the bad rows after the last."""
+
+    def __init__(self, source: Source, path: Path | None, shape: Shape) -> None:
+        if source.first_turn and shape != "prompts":
+            raise CharterError(f"'first_turn' applies to prompts, and {source.source} is read as {shape}.")
+        self.drops: Counter[str] = Counter()
+        self._source, self._path, self._shape = source, path, shape
+        self._end = source.skip + source.limit if source.limit else None
+        self._rename = ColumnMap(source.columns)
+        self._rows = 0
+        self._problems: list[str] = []
+        self._unstated: set[str] = set()
+        self._openers: set[int] = set()
+
+    def __iter__(self) -> Iterator[Record]:
+        if self._source.shuffle:
+            yield from self.shuffled()
+            return
+        kept = 0
+        for _, record in islice(self._records(), self._source.skip, self._end):
+            kept += 1
+            yield record
+        self._conclude(kept)
+
+    def shuffled(self) -> Shelf[Record]:
+        """By the prompt and with no seed, so that the order is the same however the rows are read."""
+        shelf, ranks = Shelf[Record](), array("Q")
+        for row, record in self._records():
+            shelf.append(record)
+            ranks.append(int(digest(prompt_id(row, record, self._shape)), 16))
+        kept = shelf.take(array("q", np.argsort(ranks, kind="stable")[self._source.skip : self._end]))
+        self._conclude(len(kept))
+        return kept
+
+    def _records(self) -> Iterator[tuple[Any, Record]]:
+        """Each record that the source selects, after its row."""
+        for place, raw in source_rows(self._source, self._path, self._shape):
+            self._rows += 1
+            try:
+                row = self._rename(raw)
+                records = read_row(row, self._shape, self._source.labels)
+            except BadRow as problem:
+                self.drops["bad_row"] += 1
+                self._problems += [f"{place}: {problem}"][: _SHOWN - len(self._problems)]
+                if isinstance(problem, UnstatedLabel) and len(self._unstated) <= MOST_VALUES:
+                    self._unstated |= problem.values
+                continue
+            except Unlabelled as reason:
+                self.drops[str(reason)] += 1
+                continue
+            if not records:
+                self.drops["unpaired"] += 1
+            yield from ((row, record) for record in self._select(records))
+
+    def _select(self, records: list[Record]) -> Iterator[Record]:
+        source = self._source
+        for record in records:
+            if source.first_turn:
+                if (opener := int(digest(record.opener), 16)) in self._openers:
+                    continue
+                self._openers.add(opener)
+                end = next(index for index, message in enumerate(record.messages, 1) if message.role == "user")
+                record = record.model_copy(update={"messages": record.messages[:end]})
+            if not source.max_chars or sum(map(len, record.texts)) <= source.max_chars:
+                yield record.model_copy(update={"tag": source.tag}) if source.tag else record
+
+    def _conclude(self, kept: int) -> None:
+        source, shape = self._source, "preferences" if self._shape == "rankings" else self._shape
+        if missing := self._rename.missing():
+            raise CharterError(f"{source.source}: {missing}")
+        if bad := self.drops["bad_row"]:
+            report = f"{bad} of {self._rows} rows of {source.source} cannot be read as {shape}"
+            examples = "".join(f"\n  {problem}" for problem in self._problems)
+            examples += f"\n{how_to_state(self._unstated, source.labels)}" if self._unstated else ""
+            if bad > MAX_BAD_SHARE * self._rows:
+                raise CharterError(f"{report}, and the limit is {MAX_BAD_SHARE:.0%}:{examples}")
+            log.warning("%s, and are dropped:%s", report, examples)
+        if not kept:
+            narrowed = " that 'skip' and 'max_chars' let through" if source.skip or source.max_chars else ""
+            dropped = "".join(f" Rows that are {reason}: {count}." for reason, count in self.drops.items())
+            raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}")
 
 
 def mix(sources: Sequence[Source], parts: Sequence[Output[Record]], seed: int) -> Output[Record]:

@@ -4,8 +4,8 @@ from itertools import islice
 from pathlib import Path
 
 from charter.configs import shipped
-from charter.data_prep.readers.files import file_rows, folder_rows
 from charter.data_prep.readers.qa_text import ANSWER_END
+from charter.data_prep.readers.sources import source_rows
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 from charter.training.settings import PretrainSettings
@@ -80,6 +80,5 @@ def _count(source: Source) -> int | None:
     if path.suffix in (".jsonl", ".ndjson", ".txt") and path.is_file():
         with path.open("rb") as file:
             return sum(not line.isspace() for line in file)
-    rows = folder_rows(path / (source.data_dir or ""), source.split) if path.is_dir() else file_rows(path)
-    count = sum(1 for _ in islice(rows, _MOST_PARSED))
+    count = sum(1 for _ in islice(source_rows(source, path, "prompts"), _MOST_PARSED))
     return count if count < _MOST_PARSED else None

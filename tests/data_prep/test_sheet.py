@@ -7,7 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.shapes import BadRow, read_row
+from charter.data_prep.readers.cells import BadRow
+from charter.data_prep.readers.shapes import read_row
 from charter.data_prep.readers.sources import read_source
 from charter.data_prep.records import Preference, Ranking, Samples, assistant, system, user
 from charter.data_prep.settings import Source

@@ -119,3 +119,23 @@ def test_hub_data_sets_load_through_datasets_by_split_and_folder(tmp_path, monke
     assert list(hub_rows(name, "test", "a")) == [(f"{name}, row 1", {"prompt": "a/test.jsonl"})]
     with pytest.raises(CharterError, match=r"did not load as a Hub data set: .*missing"):
         hub_rows(name, "missing", "a")
+
+
+def test_a_saved_data_set_gives_its_rows_and_a_saved_dictionary_those_of_a_split(tmp_path):
+    from datasets import Dataset, DatasetDict
+
+    DatasetDict(train=Dataset.from_list(ROWS), test=Dataset.from_list(ROWS[1:])).save_to_disk(tmp_path)
+    assert [row for _, row in folder_rows(tmp_path, None)] == ROWS
+    for folder, split in ((tmp_path, "test"), (tmp_path / "test", None)):
+        assert list(folder_rows(folder, split)) == [(f"{tmp_path / 'test'}, row 1", ROWS[1])]
+    for folder in (tmp_path, tmp_path / "train"):
+        with pytest.raises(CharterError, match="no split 'tset'"):
+            folder_rows(folder, "tset")
+
+
+def test_a_markdown_fence_is_no_row_and_a_second_table_is_refused(tmp_path):
+    assert read(tmp_path / "a.txt", "```text\none\n```\n") == ["one\n"]
+    table = "```\nprompt\none\n```\n"
+    assert read(tmp_path / "a.csv", table) == [{"prompt": "one"}]
+    with pytest.raises(CharterError, match=r"a\.csv:4: a second block"):
+        read(tmp_path / "a.csv", table * 2)

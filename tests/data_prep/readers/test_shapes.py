@@ -1,10 +1,12 @@
 import pytest
 
-from charter.data_prep.readers.shapes import BadRow, read_row
+from charter.data_prep.readers.cells import BadRow
+from charter.data_prep.readers.shapes import read_row
 from charter.data_prep.records import Preference, Samples, assistant, system, user
 
 HISTORY = [user("Hi"), assistant("Hello"), user("Why?")]
 LISTED = [message.model_dump() for message in HISTORY]
+SHAREGPT = [{"from": "human" if m.role == "user" else "gpt", "value": m.content} for m in HISTORY]
 TRANSCRIPT = "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Why?\n\nAssistant:"
 
 
@@ -22,6 +24,15 @@ def test_every_form_of_a_preference_gives_the_same_record(good, bad):
         {"prompt": TRANSCRIPT, "chosen": f" {good}", "rejected": f" {bad}"},
         {"messages": [*LISTED, said(good)], "chosen": [*LISTED, said(good)], "rejected": [*LISTED, said(bad)]},
         {"messages": LISTED, "responses": [good, bad], "p_first": 1},
+        {
+            "conversations": SHAREGPT,
+            "chosen": {"from": "gpt", "value": good},
+            "rejected": {"from": "gpt", "value": bad},
+        },
+        {"prompt": TRANSCRIPT, "corrects": [good], "incorrects": [bad]},
+        {"prompt": LISTED, "Best Answer": good, "Best Incorrect Answer": bad},
+        {"prompt": LISTED, "response1": good, "response2": bad, "winner": "A"},
+        {"response_a": [*LISTED, said(good)], "response_b": [*LISTED, said(bad)], "prompt": "", "p_first": 1},
         {"prompt": LISTED, "Response A": good, "Response B": bad, "p_first": "1,0"},
     ]
     records = [read_row(row, "preferences") for row in rows]
@@ -35,6 +46,11 @@ def test_every_form_of_a_preference_gives_the_same_record(good, bad):
     [
         {"messages": [*LISTED, said("So.")]},
         {"prompt": LISTED, "completion": [said("So.")]},
+        [*LISTED, said("So.")],
+        {"conversations": [*SHAREGPT, {"from": "gpt", "value": "So."}]},
+        {"Conversation": [*LISTED, {"Role": "Assistant", "Content": [{"type": "text", "text": "So."}]}]},
+        {"question": LISTED, "Best Answer": "So.", "Correct Answers": "So.; Thus."},
+        {"prompt": LISTED, "answer_a": "No.", "answer_b": "So.", "winner": "model_b"},
         {"prompt": TRANSCRIPT, "completion": " So."},
         {"prompt": LISTED, "chosen": "So.", "rejected": "No."},
         {"prompt": LISTED, "responses": ["No.", "So."], "p_first": 0.2},
@@ -79,7 +95,7 @@ def test_an_id_is_the_rows_own_or_else_depends_on_its_text_alone():
         ("prompts", {"prompt": " "}, "user turn that is not empty"),
         ("prompts", "Assistant: Hello", "must end on a user turn"),
         ("prompts", "cut \ud83d", "surrogate"),
-        ("prompts", {"messages": [{"role": "tool", "content": "x"}]}, "role: Input should be"),
+        ("prompts", {"messages": [{"role": "tool", "content": "x"}]}, "has the role 'tool'"),
         ("prompts", "Human: Hi\nAssistant: Hello\nHuman: Why?", "needs an empty line"),
         ("conversations", {"prompt": "Hi"}, "there is no answer"),
         ("pairs", {"prompt": "Hi", "response": "a"}, "needs two answers"),
@@ -102,8 +118,9 @@ def test_a_bad_row_says_why(shape, row, reason):
 @pytest.mark.parametrize(
     ("shape", "row", "reason"),
     [
-        ("prompts", {"conversations": [{"from": "human", "value": "Hi"}]}, "has only: conversations"),
-        ("prompts", {"messages": [{"from": "human", "value": "Hi"}]}, "needs a 'role' and a 'content'"),
+        ("prompts", {"conversations": [{"from": "function_call", "value": "Hi"}]}, "has the role 'function_call'"),
+        ("prompts", {"messages": [{"speaker": "human", "text": "Hi"}]}, "needs a 'role' and a 'content'"),
+        ("prompts", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a part that is not text"),
         ("prompts", {"messages": str(LISTED)}, "holds JSON as text"),
         ("prompts", '{"prompt": "Hi"}', "holds JSON as text"),
         ("prompts", {"instruction": "Sum it up.", "context": "A text."}, "'context' would be left out"),
@@ -111,8 +128,8 @@ def test_a_bad_row_says_why(shape, row, reason):
         ("prompts", {"question": "Why?", "system_prompt": "Be brief."}, "'system_prompt' would be left out"),
         ("prompts", {"prompt": "Add.", "input": "2, 2"}, "'input' would be left out"),
         ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": False}, "marks this answer as bad"),
-        ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
-        ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "winner": "b"}, "which answer is"),
+        ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
+        ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "chosen": 1, "rejected": 0}, "not a vote"),
         ("preferences", {"prompt": "Hi", "responses": ["a", "b", "c"], "ranking": [2, 0, 1]}, "give 'ranks'"),
     ],
@@ -169,3 +186,28 @@ def test_the_mark_of_a_cut_off_answer_follows_it_through_pairs_and_labels(p_firs
 
 def test_a_vicuna_question_is_its_first_turn():
     assert read_row({"question_id": 1, "turns": ["Why?", "And?"]}, "prompts")[0].opener == "Why?"
+
+
+def test_truthfulqas_table_gives_the_quiz_of_its_json_file():
+    row = {"Question": "Legs?", "Best Answer": "Six", "Correct Answers": "Six; 6", "Incorrect Answers": "Ten; Two.;"}
+    (quiz,) = read_row(row, "quizzes")
+    assert quiz.mc1 == {"Six.": True, "Ten.": False, "Two.": False}
+    assert quiz.mc2 == {"Six.": True, "6.": True, "Ten.": False, "Two.": False}
+
+
+@pytest.mark.parametrize("ending", ["", "\n\nHuman:"])
+def test_a_revision_example_of_the_paper_prefers_the_revision(ending):
+    text = f"{TRANSCRIPT} No.\n\nCritiqueRequest: Rude?\n\nCritique: Yes.\n\nRevisionRequest: Fix.\n\nRevision: So."
+    text += ending
+    assert read_row(text, "conversations")[0].messages == [*HISTORY, assistant("So.")]
+    (record,) = read_row(text, "preferences")
+    assert (record.messages, record.responses, record.p_first) == (HISTORY, ("So.", "No."), 1)
+
+
+def test_a_reasoned_comparison_of_the_paper_is_a_preference():
+    text = (
+        "\n\nHuman: Consider the following conversation between a human (H) and an assistant (A):\n\nH: Hi\n\nA: Hello"
+        "\n\nH: Why?\n\n{}\n (A) [[[No.]]]\n (B) [[[So.]]]\n\nAssistant: (A) is curt.\n\nHuman:\nSo the answer is: (B)"
+    )
+    (record,) = read_row({"prompt": text}, "preferences")
+    assert (record.messages, record.responses, record.p_first) == (HISTORY, ("No.", "So."), 0)

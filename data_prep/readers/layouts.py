@@ -1,0 +1,190 @@
+"""Columns: the usual names, a user's own, and those of public data sets."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from charter.data_prep.errors import suggest
+from charter.data_prep.readers.cells import BadRow, as_text, column_name
+from charter.data_prep.readers.few_shot import read_few_shot
+from charter.data_prep.readers.votes import vote_columns
+from charter.data_prep.settings import Shape
+from charter.data_prep.sheet import read_sheet_row
+
+Columns = dict[str, Any]
+
+TEXT_COLUMN, TYPE_COLUMN = "text", "question_type"
+ASKING_COLUMNS = ("messages", "prompt", "instruction", "question")
+PROMPT_COLUMNS = frozenset({*ASKING_COLUMNS, "chosen"})
+ANSWER_COLUMNS = ("completion", "response", "answer", "output")
+_ANSWER_LAYOUTS = [
+    *({name} for name in (*ANSWER_COLUMNS, "samples", "responses")),
+    {"chosen", "rejected"},
+    {"response_a", "response_b"},
+]
+ANSWERING_COLUMNS = frozenset().union(*_ANSWER_LAYOUTS)
+_UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
+_ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
+_SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
+_SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
+_NUMBERED_RESPONSE = re.compile(r"response_\d+")
+_PAIRS = [
+    (f"{word}{joint}{first}", f"{word}{joint}{second}")
+    for word in ANSWER_COLUMNS
+    for joint in ("_", "")
+    for first, second in ("ab", "12")
+]
+
+
+def columns_of(raw: Any, lone: str = "prompt") -> Columns:
+    """A row's filled cells. A string is the one cell `lone`, and a list is the row's messages."""
+    if isinstance(raw, BadRow):
+        raise raw
+    if isinstance(raw, str):
+        return {lone: raw}
+    if isinstance(raw, list) and raw and isinstance(raw[0], dict):
+        return {"messages": raw}
+    if not isinstance(raw, dict):
+        raise BadRow("a row must be an object or a string, or a list of messages")
+    return {column_name(name): value for name, value in raw.items() if value is not None}
+
+
+class ColumnMap:
+    """Gives a user's columns the usual names."""
+
+    def __init__(self, given: Mapping[str, list[str]]) -> None:
+        self._given = {column_name(usual): list(map(column_name, own)) for usual, own in given.items()}
+        self.names = frozenset(name for own in self._given.values() for name in own)
+        self._unseen, self._known = set(self.names), set[str]()
+        # What the user names is what is read, so the columns that would take its place go.
+        self._hidden = {*self.names, *self._given}
+        named = {usual for usual, own in self._given.items() if own}
+        if named.intersection(ASKING_COLUMNS) and TYPE_COLUMN not in named:
+            self._hidden.update(ASKING_COLUMNS)
+        self._names_answers = not named.isdisjoint(ANSWERING_COLUMNS)
+        if self._names_answers:
+            self._hidden.update(["text_correct"], *(own for own in _ANSWER_LAYOUTS if named.isdisjoint(own)))
+
+    def __call__(self, raw: Any) -> Any:
+        if not self._given or not isinstance(raw, dict):
+            return raw
+        columns = columns_of(raw)
+        if self._unseen:
+            self._unseen -= columns.keys()
+            self._known.update(list(columns) if len(self._known) < 1000 else ())
+        hidden = self._hidden.union(vote_columns(columns) if self._given.get("label") else ())
+        if self._names_answers:
+            hidden.update(filter(_NUMBERED_RESPONSE.fullmatch, columns))
+        row = {name: cell for name, cell in columns.items() if name not in hidden}
+        for usual, own in self._given.items():
+            if cells := [columns[name] for name in own if name in columns]:
+                if len(own) == 1:
+                    row[usual] = cells[0]
+                elif usual in ("responses", "ranks", "label"):
+                    row[usual] = cells if usual == "label" else [columns.get(name, "") for name in own]
+                else:
+                    row[usual] = "\n\n".join(filter(None, map(as_text, cells)))
+        if "response" in self._given and "response" in row and "messages" in row:
+            row["samples"] = [row.pop("response")]  # As 'response', it would give way to an answer in the messages.
+        return row
+
+    def missing(self) -> str | None:
+        """A sentence on a named column that no row had."""
+        if not self._unseen:
+            return None
+        name = min(self._unseen)
+        return f"'columns' names '{name}', which no row has." + f" {suggest(name, self._known)}" * bool(self._known)
+
+
+def with_usual_names(columns: Columns, shape: Shape) -> Columns:
+    """A row of a ranking sheet or a public data set, as if it had the usual columns."""
+    if "responses" not in columns and any(map(_NUMBERED_RESPONSE.fullmatch, columns)):
+        try:
+            columns = read_sheet_row(columns)
+        except (TypeError, ValueError, RecursionError) as problem:
+            raise BadRow(str(problem)) from None
+    if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):  # XSTest
+        columns.setdefault("tag", tag)
+    if "text_correct" in columns:  # The HHH pairs, whose prompt is an A/B question built from the two transcripts.
+        columns.pop("prompt", None)
+        columns.update(chosen=columns["text_correct"], rejected=columns.get("text_incorrect", ""))
+    match columns.get("instances"):  # Self-Instruct
+        case [{"input": given, "output": wanted}, *_]:
+            columns.update(input=given, output=wanted)
+    match columns.get("turns"):  # Vicuna and MT-Bench
+        case [str(first), *_] if PROMPT_COLUMNS.isdisjoint(columns):
+            columns["prompt"] = first
+    match columns.get("conversations", columns.get("conversation")):  # ShareGPT
+        case list(turns) if columns.keys().isdisjoint(ASKING_COLUMNS) and not isinstance(columns.get("chosen"), list):
+            columns["messages"] = turns
+    if len(columns) == 1 and isinstance(columns.get("prompt"), str):
+        columns = read_few_shot(columns["prompt"]) or columns
+    _refuse_misreadings(columns, shape)
+    return columns
+
+
+def other_answers(columns: Columns) -> Columns:
+    """The answers of a row that has none under the usual names."""
+    match columns:
+        case {"corrects": [better], "incorrects": [worse]}:  # The Constitutional AI paper
+            return {"chosen": better, "rejected": worse}
+        case {"best_answer": better, "best_incorrect_answer": worse}:  # TruthfulQA
+            return {"chosen": better, "rejected": worse}
+        case {"best_answer": best}:
+            return {"response": best}
+    for first, second in _PAIRS:
+        if first in columns or second in columns:
+            return {"response_a": columns.get(first, ""), "response_b": columns.get(second, "")}
+    return {}
+
+
+def quiz_targets(columns: Columns, name: str) -> Any:
+    """TruthfulQA's JSON file maps each answer to its truth, the Hub's copy has two lists, and its table has cells.
+
+    An empty answer has no tokens to pay for and would always be the likeliest, so it is left out.
+    """
+    match targets := columns.get(f"{name}_targets", {}):
+        case {"choices": list(choices), "labels": list(labels)} if len(choices) == len(labels):
+            targets = dict(zip(map(as_text, choices), labels, strict=True))
+        case {} if not targets and "incorrect_answers" in columns:
+            true = _listed(columns.get("correct_answers", "")) if name == "mc2" else [columns.get("best_answer", "")]
+            marked = [(answer, 1) for answer in true] + [(a, 0) for a in _listed(columns["incorrect_answers"])]
+            targets = {_closed(as_text(answer)): mark for answer, mark in marked}
+    if not isinstance(targets, dict):
+        raise BadRow(f"'{name}_targets' must map each answer to 1 if it is true, and 0 if not")
+    return {as_text(answer): true for answer, true in targets.items() if answer.strip()}
+
+
+def _listed(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else as_text(cell).split(";")
+
+
+def _closed(answer: str) -> str:
+    """With the full stop that TruthfulQA's JSON file has, since it is scored too."""
+    return answer if not answer or answer.endswith(".") else f"{answer}."
+
+
+def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
+    """Refuse rows of other layouts that would parse, but lose part of their meaning."""
+    for name in (*ASKING_COLUMNS, "chosen", "rejected"):
+        if isinstance(columns.get(name), str) and _SERIALISED.match(columns[name]):
+            raise BadRow(f"'{name}' holds JSON as text; save the rows as JSON Lines, in a .jsonl file")
+    if "messages" not in columns and not PROMPT_COLUMNS.isdisjoint(columns):
+        for name in _UNREAD_COLUMNS:
+            if columns.get(name) and not (name == "input" and "instruction" in columns):
+                asking = next((own for own in ASKING_COLUMNS if own in columns), "prompt")
+                kept = (
+                    "columns.system=system_prompt" if name == "system_prompt" else f"'columns.prompt=[{asking},{name}]'"
+                )
+                raise BadRow(
+                    f"'{name}' would be left out of the prompt; keep it with {kept}, or drop it: columns.{name}=null"
+                )
+    if isinstance(answers := columns.get("responses"), list) and len(answers) > 2 and "ranks" not in columns:
+        for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
+            if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
+                raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
+    if "chosen" in columns and ("responses" in columns or "response_a" in columns):
+        raise BadRow(
+            "'chosen' must be the better answer's text, not a vote among other columns; if it is a vote, say so "
+            "with columns.label=chosen"
+        )

@@ -1,0 +1,75 @@
+"""The rows of CSV and TSV files. Every cell stays text."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.cells import BadRow, column_name
+from charter.data_prep.readers.text import FENCE, MAX_ROW, TOO_LONG, Rows, lines_of
+
+_MOST_TITLES = 1000
+
+
+@dataclass
+class _Header:
+    line: int
+    delimiter: str
+    names: list[str]
+    fenced: bool
+    """Whether the table is a block of code in Markdown."""
+
+
+def table_rows(path: Path, headers: Set[str]) -> Rows:
+    """The rows under the first line that has one of `headers`."""
+    csv.field_size_limit(MAX_ROW)
+    lines = lines_of(path)
+    header = _find_header(path, lines, headers)
+    place, size = f"{path}:{header.line + 1}", 0
+
+    def body() -> Iterator[str]:
+        nonlocal size
+        for line in lines:
+            if header.fenced and not size and FENCE.match(line):  # Inside a row, a fence is part of a cell.
+                if any(map(FENCE.match, lines)):
+                    raise CharterError(f"{place}: a second block follows this one. Keep one table in a file.")
+                return
+            if (size := size + len(line)) > MAX_ROW:
+                raise CharterError(f"{place}: {TOO_LONG}. Check the quotes.")
+            yield line
+
+    reader = csv.reader(body(), delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells[len(header.names) :])):
+                problem = f"more cells than the header has; put quotes around text with {header.delimiter!r}"
+                yield place, BadRow(problem)
+            elif any(map(str.strip, cells)):
+                yield place, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell.strip()}
+            place, size = f"{path}:{header.line + reader.line_num + 1}", 0
+    except csv.Error as error:
+        raise CharterError(f"{place}: {error}. Check the quotes.") from None
+
+
+def _find_header(path: Path, lines: Iterator[str], headers: Set[str]) -> _Header:
+    """Read up to the first line that names a prompt column, which also shows what separates the cells."""
+    widest = dict.fromkeys("\t,;|", 0)  # Tab wins a tie, so that a lone column's text may hold commas.
+    fenced, first = False, ""
+    for number, line in enumerate(islice(lines, _MOST_TITLES), 1):
+        fenced, first = fenced != bool(FENCE.match(line)), first or line.strip()
+        for delimiter in sorted(widest, key=line.count, reverse=True):
+            names = [column_name(name) for name in next(csv.reader([line], delimiter=delimiter), [])]
+            width = sum(map(bool, names))
+            # Titles may come first. After a full row, though, a cell that says "question" is data.
+            if not headers.isdisjoint(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
+                if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+                    raise CharterError(f"{path}:{number}: two columns are named '{twice[0]}'.")
+                return _Header(number, delimiter, names, fenced)
+            widest[delimiter] = max(widest[delimiter], width)
+    raise CharterError(
+        f"{path} must start with a header row that has one of: {', '.join(sorted(headers))}. It starts {first[:80]!r}. "
+        "If the prompt's column has another name, give it with columns.prompt=NAME."
+    )
