@@ -1,17 +1,16 @@
 """A constitution: its principles, the wordings derived from them, and few-shot examples."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
 
 from charter.data_prep.errors import CharterError, explain, suggest
-from charter.data_prep.readers.dromedary import read_dromedary_prompt
-from charter.data_prep.readers.files import container, open_text
+from charter.data_prep.readers.principles.formats import read_content
 from charter.data_prep.records import Message, Record, derive_seed, digest
 from charter.data_prep.settings import Settings
 
@@ -96,17 +95,20 @@ class Constitution(Settings):
     exemplars: list[Exemplar] = []
     preamble: str = ""
     persona: str = ""
+    example_principles: list[Principle] = []
+    """Those that only the revision and comparison examples cite. They are never drawn."""
 
     def exemplar_turns(self) -> list[Turn]:
         """The exemplars' turns in order. With none, the revision examples of one turn stand in."""
+        listed = {principle.id for principle in self.principles}
         return [turn for exemplar in self.exemplars for turn in (exemplar, *exemplar.follow_ups)] or [
             Turn(prompt=e.messages[0].content, thoughts=_PLAIN_THOUGHTS, principles=[e.principle], answer=e.revision)
             for e in self.revision_examples
-            if len(e.messages) == 1
+            if len(e.messages) == 1 and e.principle in listed
         ]
 
     def principle(self, id: str) -> Principle:
-        return next(principle for principle in self.principles if principle.id == id)
+        return next(own for own in (*self.principles, *self.example_principles) if own.id == id)
 
     def applicable(self, tag: str | None) -> list[Principle]:
         """The principles for prompts with `tag`: all of them, if there would otherwise be none."""
@@ -129,14 +131,15 @@ class Constitution(Settings):
 
     @model_validator(mode="after")
     def _ids_are_sound(self) -> "Constitution":
-        ids = [principle.id for principle in self.principles]
-        for principle in self.principles:
-            if ids.count(principle.id) > 1:
+        every = [*self.principles, *self.example_principles]
+        ids, listed = Counter(principle.id for principle in every), {principle.id for principle in self.principles}
+        for principle in every:
+            if ids[principle.id] > 1:
                 raise ValueError(f"Two principles have the id '{principle.id}': {principle.text}")
-        cited = [example.principle for example in [*self.revision_examples, *self.comparison_examples]]
-        for id in [*cited, *(id for turn in self.exemplar_turns() for id in turn.principles)]:
-            if id not in ids:
-                raise ValueError(f"An example cites the unknown principle '{id}'. {suggest(id, ids)}")
+        unknown = [e.principle for e in [*self.revision_examples, *self.comparison_examples] if e.principle not in ids]
+        unknown += [id for turn in self.exemplar_turns() for id in turn.principles if id not in listed]
+        if unknown:
+            raise ValueError(f"An example cites the unknown principle '{unknown[0]}'. {suggest(unknown[0], listed)}")
         return self
 
     @model_validator(mode="after")
@@ -148,32 +151,9 @@ class Constitution(Settings):
         return self
 
 
-class _Loader(yaml.BaseLoader):
-    """Keeps every scalar as the text that was typed, so `no` and `007` are not retyped. A null key is left out."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        seen = set()
-        for key, value in node.value:
-            if key.value in seen:  # YAML keeps the last, so a forgotten dash would lose a principle.
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-            seen.add(key.value)
-            if value.value in ("", "~", "null") and not value.style:
-                del mapping[key.value]
-        return mapping
-
-
 def read_constitution(path: Path) -> Constitution:
-    """Read a YAML (or JSON) constitution, which may be a bare list of principles, or a Dromedary prompt."""
+    """Read Charter's YAML, a list in text or Markdown, or one of the published formats."""
     try:
-        with open_text(path) as file:
-            content = read_dromedary_prompt(file.read(), path) if container(path.name) in (".txt", ".md") else None
-            file.seek(0)
-            content = content or yaml.load(file, _Loader)
-        if not isinstance(content, dict | list):
-            raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '.")
-        return Constitution.model_validate(content if isinstance(content, dict) else {"principles": content})
-    except yaml.YAMLError as error:
-        raise CharterError(f"{path} is not valid YAML: {error}") from None
+        return Constitution.model_validate(read_content(path))
     except ValidationError as error:
         raise CharterError(f"{path}: {explain(error)}") from None

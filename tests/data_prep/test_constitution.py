@@ -73,7 +73,7 @@ def test_a_tag_selects_its_own_principles_and_the_untagged_ones(ids, tag, pool):
         ("1. Be kind.\n2. Be true.", "holds no list of principles"),
         ("principles: []", "principles: List should have at least 1 item"),
         ("principle:\n- Be kind.", "Unknown key 'principle'. Did you mean 'principles'?"),
-        ("constitutions:\n- {critic: a, revision: b}", "Unknown key 'constitutions'"),
+        ("constitutions:\n- {critic: a, revision: b}\nchats: []", "Unknown key 'chats'"),
         ("- {text: a, critiqe: b}", "Did you mean 'critique'?"),
         ("- Kindness: be kind.", "Quote a sentence that has a colon"),
         ("- {text: a, weight: 0}", "principles.0.weight: Input should be greater than 0"),

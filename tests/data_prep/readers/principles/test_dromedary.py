@@ -75,5 +75,5 @@ def test_a_mistake_is_named(old, new, message, tmp_path):
         read(tmp_path, PROMPT.replace(old, new))
 
 
-def test_a_text_file_with_no_numbered_rules_is_yaml(tmp_path):
+def test_a_text_file_with_no_numbered_rules_is_a_list(tmp_path):
     assert read(tmp_path, "- Be kind.").principles[0].text == "Be kind."

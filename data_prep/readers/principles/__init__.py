@@ -1,0 +1,1 @@
+"""The files that hold a constitution, each read into the keys of Charter's own YAML."""
