@@ -30,17 +30,17 @@ def shared_length(*sequences: Sequence[Hashable]) -> int:
     return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False)))
 
 
-def _any_of(texts: Sequence[str]) -> re.Pattern[str]:
-    """A text that starts with a line break is sought at the start of a line."""
-    patterns = ("^" + re.escape(text[1:]) if text[0] == "\n" and text.strip() else re.escape(text) for text in texts)
-    return re.compile("|".join(patterns) or "(?!)", re.MULTILINE)
+def _any_of(specials: Sequence[str], markers: Sequence[str] = ()) -> re.Pattern[str]:
+    """A marker that starts with a line break is sought at the start of a line."""
+    patterns = ("^" * marker.startswith("\n") + re.escape(marker.lstrip("\n")) for marker in markers)
+    return re.compile("|".join([*map(re.escape, specials), *patterns]) or "(?!)", re.MULTILINE)
 
 
 class ChatFormat:
     """A tokenizer's chat template, or a plain Human/Assistant one for a base model.
 
     Special tokens come from the template alone: one that is spelled out in a message is encoded as ordinary text.
-    So do markers that are plain text, such as `[INST]`: one in a message is encoded a character at a time.
+    So do the markers that are plain text, such as `[INST]`: one in a message is encoded a character at a time.
     Rendering raises `jinja2.TemplateError` for a dialogue that the template refuses.
     """
 
@@ -135,8 +135,8 @@ class ChatFormat:
         markers = sorted(set(markers), key=lambda marker: (-len(marker), marker))
         unguarded = [m for m in markers if f"A{m}Z" in self._apply([user(f"A{m}Z")], to_answer=True)]
         self._reserved += [marker.lstrip("\n") for marker in markers]
-        self._in_messages = _any_of([*self._specials, *unguarded])  # A template may defuse some by itself.
-        self._in_answers = _any_of([*self._specials, *markers])
+        self._in_messages = _any_of(self._specials, unguarded)  # A template may defuse some by itself.
+        self._in_answers = _any_of(self._specials, markers)
 
     def _open(self, text: str) -> str:
         return self._gap + self._escape(text, self._in_answers) if text else ""

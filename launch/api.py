@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from charter.data_prep.errors import CharterError
 from charter.launch import privacy
@@ -28,6 +28,17 @@ def check(recipe: str | Path, overrides: Sequence[str] = ()) -> list[str]:
     from charter.launch.check import check
 
     return check(str(recipe), overrides)
+
+
+def data(source: str | Path, options: Sequence[str] = (), *, read_as: str = "prompts") -> Iterator[dict[str, Any]]:
+    """What Charter reads from a file, a folder or a Hub data set, a record at a time.
+
+    `read_as` is prompts, conversations, preferences or constitution, and `options` are a source's, as "key=value".
+    """
+    privacy.keep_quiet()
+    from charter.launch.data import read_data
+
+    return read_data(str(source), options, read_as)
 
 
 def run(

@@ -1,6 +1,8 @@
 """The `charter` command."""
 
+import json
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -40,6 +42,26 @@ def init(
 def check(recipe: Recipe, overrides: Overrides = None) -> None:
     """Find a recipe's problems at once, loading no weights."""
     print(*charter.check(recipe, overrides or ()), sep="\n")
+
+
+@app.command()
+def data(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, a Hub data set or charter:NAME.")],
+    options: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as split=test, columns.prompt=NAME or labels.first=1."),
+    ] = None,
+    read_as: Annotated[
+        str, typer.Option("--as", metavar="KIND", help="prompts, conversations, preferences or constitution.")
+    ] = "prompts",
+) -> None:
+    """Print what Charter reads from a file, as JSON Lines."""
+    try:
+        for row in charter.data(source, options or (), read_as=read_as):
+            sys.stdout.buffer.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode())
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader has all that it wants. Python would flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @app.command()
