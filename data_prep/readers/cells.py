@@ -32,11 +32,16 @@ def as_text(value: Any) -> str:
         raise value
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BadRow(f"expected text, found {value!r:.40}")
-    if len(text := str(value)) > MAX_ROW:
+    return whole(str(value)).replace("\r\n", "\n").strip()
+
+
+def whole(text: str) -> str:
+    """The text, if it is within the limit and can be written as UTF-8."""
+    if len(text) > MAX_ROW:
         raise BadRow(TOO_LONG)
     if _SURROGATE.search(text):
         raise BadRow("the text holds half of a surrogate pair, so a character was cut in two")
-    return text.replace("\r\n", "\n").strip()
+    return text
 
 
 def as_texts(values: Any) -> list[str]:

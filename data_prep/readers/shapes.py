@@ -1,5 +1,6 @@
 """Row shapes: the records that a row's columns give, whatever container it came in."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from charter.data_prep.errors import explain
-from charter.data_prep.readers.cells import BadRow, Unlabelled, as_answer, as_dialogue, as_text, as_texts, split_answer
+from charter.data_prep.readers.cells import (
+    BadRow,
+    Unlabelled,
+    as_answer,
+    as_dialogue,
+    as_text,
+    as_texts,
+    split_answer,
+    whole,
+)
 from charter.data_prep.readers.layouts import (
     ANSWER_COLUMNS,
     ANSWERING_COLUMNS,
@@ -73,7 +83,7 @@ def read_row(raw: Any, shape: Shape, labels: Labels | None = None) -> list[Recor
         shared: dict[str, Any] = {
             "id": _own_id(columns) or _content_id(row.prompt, [] if shape == "prompts" else row.answers),
             "tag": as_text(columns.get("tag", "")) or None,
-            "provenance": columns["provenance"] if isinstance(columns.get("provenance"), dict) else {},
+            "provenance": _provenance(columns),
         }
         if shape == "quizzes":
             mc1, mc2 = (quiz_targets(columns, name) for name in ("mc1", "mc2"))
@@ -91,7 +101,14 @@ def prompt_id(raw: Any, record: Record, shape: Shape) -> str:
 
 
 def _own_id(columns: Columns) -> str:
-    return str(columns.get("id", "")).strip()
+    return whole(str(columns.get("id", ""))).strip()
+
+
+def _provenance(columns: Columns) -> dict[str, Any]:
+    if not isinstance(given := columns.get("provenance"), dict):
+        return {}
+    whole(json.dumps(given, ensure_ascii=False, default=str))
+    return given
 
 
 def _content_id(prompt: list[Message], answers: list[str]) -> str:
@@ -234,7 +251,7 @@ def _parse(columns: Columns, shape: Shape) -> _Row:
     if "instruction" in columns and given is columns["instruction"]:
         given = f"{as_text(given)}\n\n{as_text(columns.get('input', ''))}"
     prompt, answer = split_answer(as_dialogue(given)) if given is not None else ([], None)
-    if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS.isdisjoint(columns):
+    if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS & columns.keys() <= {"response_b"}:
         columns = columns | other_answers(columns)
     if isinstance(p_first := columns.get("p_first"), str):
         p_first = p_first.replace(",", ".")  # In a probability, a comma can only be a decimal one.

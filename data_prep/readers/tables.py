@@ -22,6 +22,11 @@ class _Header:
     fenced: bool
     """Whether the table is a block of code in Markdown."""
 
+    def is_repeated_by(self, cells: list[str]) -> bool:
+        """As in files that were joined end to end. A lone cell may be a prompt, though."""
+        same = (column_name(cell.lstrip("\ufeff")) == name for cell, name in zip(cells, self.names, strict=True))
+        return len(cells) == len(self.names) > 1 and all(same)
+
 
 def table_rows(path: Path, headers: Set[str]) -> Rows:
     """The rows under the first line that has one of `headers`."""
@@ -47,7 +52,7 @@ def table_rows(path: Path, headers: Set[str]) -> Rows:
             if any(map(str.strip, cells[len(header.names) :])):
                 problem = f"more cells than the header has; put quotes around text with {header.delimiter!r}"
                 yield place, BadRow(problem)
-            elif any(map(str.strip, cells)):
+            elif any(map(str.strip, cells)) and not header.is_repeated_by(cells):
                 yield place, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell.strip()}
             place, size = f"{path}:{header.line + reader.line_num + 1}", 0
     except csv.Error as error:

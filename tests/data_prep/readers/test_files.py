@@ -30,8 +30,9 @@ def read(path, content):
         ("a.csv", TABLE.format(",")),
         ("a.csv", "\ufeffMy prompts;\n\n" + TABLE.format(";").replace("prompt", " Prompt") + ";\n"),
         ("a.tsv", TABLE.format("\t")),
+        ("a.csv", TABLE.format(",").replace("Tea\n", "Tea\n\ufeffPrompt,Response\n")),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_every_text_container_gives_the_same_rows(tmp_path, name, content):
     assert read(tmp_path / name, content) == ROWS

@@ -95,6 +95,8 @@ def test_an_id_is_the_rows_own_or_else_depends_on_its_text_alone():
         ("prompts", {"prompt": " "}, "user turn that is not empty"),
         ("prompts", "Assistant: Hello", "must end on a user turn"),
         ("prompts", "cut \ud83d", "surrogate"),
+        ("prompts", {"prompt": "Hi", "id": "\ud83d"}, "surrogate"),
+        ("prompts", {"prompt": "Hi", "provenance": {"notes": ["\ud83d"]}}, "surrogate"),
         ("prompts", {"messages": [{"role": "tool", "content": "x"}]}, "has the role 'tool'"),
         ("prompts", "Human: Hi\nAssistant: Hello\nHuman: Why?", "needs an empty line"),
         ("conversations", {"prompt": "Hi"}, "there is no answer"),

@@ -83,5 +83,6 @@ def test_labels_need_no_meaning_where_they_are_not_used(tmp_path):
 
 def test_a_conversation_takes_the_winner_and_ties_and_empty_answers_are_counted(tmp_path):
     rows = [PAIR | {"label": 2}, PAIR | {"label": 0}, PAIR | {"label": 2, "response1": ""}]
+    rows.append({"prompt": "As a table gives an empty cell", "response_b": "5", "label": 2})
     output = read(tmp_path, rows, "conversations", labels=ONE_TWO)
-    assert ([record.texts[-1] for record in output.records], output.drops) == (["5"], {"tied": 1, "empty_answer": 1})
+    assert ([record.texts[-1] for record in output.records], output.drops) == (["5"], {"tied": 1, "empty_answer": 2})
