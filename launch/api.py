@@ -55,7 +55,7 @@ def run(
     from charter.launch.pipeline import run_recipe
     from charter.launch.recipe import load_recipe
 
-    folder = _folder(out or Path("runs", Path(recipe).stem))
+    folder = _folder(out_folder(recipe, out))
     if cluster is None:
         return run_recipe(load_recipe(str(recipe), overrides), folder.path, until)
     loaded, place = _on_cluster(recipe, overrides, cluster)
@@ -80,7 +80,7 @@ def submit(
     from charter.launch.cluster import script, submission
 
     loaded, place = _on_cluster(recipe, overrides, cluster)
-    folder = _folder(out or Path("runs", Path(recipe).stem))
+    folder = _folder(out_folder(recipe, out))
     if place.ray_address:
         raise CharterError("A cluster with a 'ray_address' has no queue. Use `charter run --cluster`.")
     loaded.names(until)
@@ -149,6 +149,10 @@ def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 2
     from charter.launch.conversation import Conversation
 
     return Conversation(str(model), temperature, max_new_tokens, seed)
+
+
+def out_folder(recipe: str | Path, out: str | Path | None) -> Path:
+    return Path(out or Path("runs", Path(recipe).stem))
 
 
 def _folder(path: str | Path) -> "RunFolder":

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 import charter
+from charter.launch.api import out_folder
 
 app = typer.Typer(
     help="Align a language model to written principles.",
@@ -114,7 +115,7 @@ def submit(
     force: Annotated[bool, typer.Option("--force", help="Submit even if `charter plan` says it cannot fit.")] = False,
 ) -> None:
     """Queue a recipe as a SLURM job. The same command again resumes it."""
-    out = out or Path("runs", Path(recipe).stem)
+    out = out_folder(recipe, out)
     job = charter.submit(recipe, overrides or (), cluster=cluster, out=out, until=until, dry_run=dry_run, force=force)
     print(job.rstrip() if dry_run else f"Submitted job {job}. Follow it: charter status {shlex.quote(str(out))}")
 

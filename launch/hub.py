@@ -9,7 +9,7 @@ from typing import Any
 
 from charter.data_prep.errors import CharterError
 
-HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.txt")
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 NO_WEIGHTS = "has no weights, as *.safetensors or pytorch_model*.bin files."
@@ -65,7 +65,7 @@ def has_weights(folder: Path) -> bool:
 def _local(name: str) -> Path | None:
     if (path := Path(name).expanduser()).is_dir():
         return path.resolve()
-    if not HUB_ID.fullmatch(name) or path.exists():
+    if not _HUB_ID.fullmatch(name) or path.exists():
         raise CharterError(f"There is no model folder named '{name}'.")
     return None
 

@@ -8,22 +8,20 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from charter.configs import shipped
 from charter.data_prep.constitution import Constitution, read_constitution
-from charter.data_prep.errors import CharterError, suggest
-from charter.data_prep.readers.files import READERS, container
+from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.places import local_path, locate_source
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.reward_functions import load_function
 from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
-from charter.launch.hub import HUB_ID, FoundModel, find_model, look_up_data_set, look_up_model
+from charter.launch.hub import FoundModel, find_model, look_up_data_set, look_up_model
 from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo.guard import snapshots
 
-_SHIPPED = "charter:"
 _BLOCKS, _BLOCK_BYTES = 4096, 4096
 
 log = logging.getLogger(__name__)
@@ -78,7 +76,7 @@ class Inputs:
         is_on_hub = cache(look_up_data_set)
         for (source, shape), place in sources.items():
             with problems.at(place):
-                if (path := self._locate(source.source)) or read_hub:
+                if (path := locate_source(source.source)) or read_hub:
                     self._sources[source, shape] = read_source(source, path, shape)
                 elif not is_on_hub(source.source):
                     log.warning("'%s' is not a file, and the Hub could not be asked about it.", source.source)
@@ -156,15 +154,6 @@ class Inputs:
         ]
         return mix(sources, parts, seed)
 
-    def _locate(self, name: str) -> Path | None:
-        """A data source's path, or None for a Hub data set."""
-        path = _local(name, "prompts")
-        if path.exists():
-            return path
-        if "/" in name and HUB_ID.fullmatch(name) and container(name) not in READERS:
-            return None
-        raise CharterError(f"There is no file, folder or earlier stage named '{name}'.")
-
     def _refuse_own_output(self, stage: str, name: str, problems: Problems) -> None:
         if Path(name).is_absolute() and Path(name).is_relative_to(self._run / stage):
             problems.add(f"The stage '{stage}' would replace its own input, {name}. Choose another --out.")
@@ -173,7 +162,7 @@ class Inputs:
 def constitution_of(stage: Stage) -> Constitution | None:
     if not (name := getattr(stage, "constitution", None)):
         return None
-    constitution = read_constitution(_local(name, "constitutions"))
+    constitution = read_constitution(local_path(name, "constitutions"))
     if _uses_tagger(stage) and len(constitution.tags) < 2:
         raise CharterError(
             f"A tagger chooses among the constitution's 'tags', and {name} lacks two. Add them, or set the stage's "
@@ -198,15 +187,6 @@ def warn_of_tags(stage: Stage, records: Iterable[Record], constitution: Constitu
     for tag in sorted(in_data - named):
         if near := get_close_matches(tag.lower(), named - in_data, n=1):
             log.warning("No principle or mode names the tag '%s'. Did you mean '%s'?", tag, near[0])
-
-
-def _local(name: str, kind: str) -> Path:
-    if not name.startswith(_SHIPPED):
-        return Path(name)
-    known = {_SHIPPED + stem: path for stem, path in shipped(kind).items()}
-    if name not in known:
-        raise CharterError(f"Charter ships no {kind} named '{name}'. {suggest(name, known)}")
-    return known[name]
 
 
 def _records_digest(records: Sequence[Record]) -> str:

@@ -12,7 +12,7 @@ from pydantic import NonNegativeInt, SerializeAsAny, ValidationError
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
-from charter.data_prep.readers.files import open_text
+from charter.data_prep.readers.text import open_text
 from charter.data_prep.settings import (
     GenerateSettings,
     JudgeSettings,

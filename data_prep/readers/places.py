@@ -9,7 +9,7 @@ from charter.data_prep.readers.files import READERS
 from charter.data_prep.readers.text import container
 
 _SHIPPED = "charter:"
-_HUB_DATA_SET = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+OWNER_AND_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def local_path(name: str, kind: str) -> Path:
@@ -26,6 +26,6 @@ def locate_source(name: str) -> Path | None:
     """A data source's path, or None for a Hub data set."""
     if (path := local_path(name, "prompts")).exists():
         return path
-    if _HUB_DATA_SET.fullmatch(name) and container(name) not in READERS:
+    if OWNER_AND_NAME.fullmatch(name) and container(name) not in READERS:
         return None
     raise CharterError(f"There is no file, folder or earlier stage named '{name}'.")

@@ -21,7 +21,7 @@ from pydantic import (
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
-from charter.data_prep.readers.files import open_text
+from charter.data_prep.readers.text import open_text
 from charter.data_prep.settings import Settings, as_list
 from charter.training.settings import RolloutSettings
 

@@ -3,7 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
-from charter.configs import shipped
+from charter.data_prep.readers.places import local_path
 from charter.data_prep.readers.qa_text import ANSWER_END
 from charter.data_prep.readers.sources import source_rows
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
@@ -68,9 +68,7 @@ def _exchanges(source: Source) -> int:
 
 
 def _path(source: Source) -> Path:
-    return {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
-        source.source, Path(source.source)
-    )
+    return local_path(source.source, "prompts")
 
 
 def _count(source: Source) -> int | None:

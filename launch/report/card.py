@@ -9,6 +9,7 @@ import yaml
 from jinja2 import Environment, StrictUndefined
 
 from charter.configs import shipped
+from charter.data_prep.readers.places import OWNER_AND_NAME
 from charter.data_prep.records import digest
 from charter.launch.report import caveats, run_tables
 from charter.launch.report.curves import TRAINING
@@ -57,7 +58,7 @@ def _render(run: Run, stage: StageRecord) -> str:
         "pipeline_tag": "text-classification" if stage.kind == "reward" else "text-generation",
         "tags": ["charter", *dict.fromkeys(_METHODS[other.kind] for other in lineage if other.kind in _METHODS)],
     }
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", base):
+    if OWNER_AND_NAME.fullmatch(base):
         front["base_model"] = base
     settings = {other.name: other.settings.model_dump(mode="json", exclude_none=True) for other in lineage}
     dumped = yaml.safe_dump(
