@@ -102,10 +102,11 @@ def fetch(recipe: str | Path, overrides: Sequence[str] = ()) -> dict[str, Path]:
     privacy.keep_quiet()
     from charter.launch.inputs import Inputs
     from charter.launch.recipe import load_recipe
+    from charter.launch.usable import vet_models
 
     loaded = load_recipe(str(recipe), overrides)
     inputs = Inputs(loaded, Path("fetch"))
-    inputs.fetch(loaded.names())
+    inputs.fetch(loaded.names(), vet_models)
     return inputs.outside_models()
 
 

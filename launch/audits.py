@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, Literal
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DEFAULT_CONSTITUTION, JudgeSettings, LabelSettings, Settings, Sources, Stage
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
+from charter.training.models.config import is_reward_model
 from charter.training.settings import PpoSettings, RewardSettings, TrainingStage
 
 _SHIPPED_PAIRS = "charter:audit"
@@ -108,9 +110,7 @@ def _pairs(
         for name, audit in stages.items():
             if isinstance(audit, AuditSettings) and audit.of in teachers:
                 return {"data": name if audit.derive else audit.data}
-    scorers = {stage.models().get("reward_model.model") for stage in stages.values()}
-    is_scorer = isinstance(trained, RewardSettings) or model in scorers
-    if is_scorer or given.get("constitution", DEFAULT_CONSTITUTION) == DEFAULT_CONSTITUTION:
+    if model in reward_models(stages) or given.get("constitution", DEFAULT_CONSTITUTION) == DEFAULT_CONSTITUTION:
         return {"data": _SHIPPED_PAIRS}
     if judged is None:
         return {"data": _SHIPPED_PAIRS, "derive": True}
@@ -133,6 +133,19 @@ def check_gate(stage: Stage, results: Mapping[str, Mapping[str, Any]], policy: A
                 "your own with audits.data=FILE, or as the audit's 'data' if the recipe lists it. To go on regardless, "
                 "pass audits=report."
             )
+
+
+def reward_models(stages: Mapping[str, Stage]) -> set[str]:
+    """The names that the recipe itself shows to be reward models'."""
+    used = {own.reward_model.model for own in stages.values() if isinstance(own, PpoSettings) and own.reward_model}
+    return used | {name for name, stage in stages.items() if isinstance(stage, RewardSettings)}
+
+
+def audits_scorer(stage: Stage, stages: Mapping[str, Stage], folder: Path | None) -> bool:
+    """Whether the stage audits a reward model, as trainers do. `folder` has its model, if that is from outside."""
+    if not isinstance(stage, AuditSettings):
+        return False
+    return stage.model in reward_models(stages) or (folder is not None and is_reward_model(folder))
 
 
 def measures(stage: Stage) -> bool:

@@ -59,8 +59,7 @@ class Executor:
     def prepare(self, name: str, inputs: StageInputs) -> Callable[[Journal], Outcome]:
         """Start the workers that the stage needs, unless they are running, and return its work."""
         stage = self._recipe.stages[name]
-        place = inputs.models.get(stage.model)
-        scores = stage.kind == "audit" and isinstance(place, Path) and self._folder(place).is_reward_model
+        scores = self._inputs.audits_scorer(stage)
         size = self._sampled_bytes(name, stage) if self._recipe.rollout.engine == "vllm" else 0
         layout = lay_out(stage, scores, self._recipe.rollout, self._runtime.cluster, size)
         began = time.monotonic()

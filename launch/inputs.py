@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
@@ -15,6 +15,7 @@ from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.reward_functions import load_function
 from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
+from charter.launch.audits import audits_scorer
 from charter.launch.hub import FoundModel, find_model, look_up_data_set, look_up_model
 from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
@@ -23,6 +24,9 @@ from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo.guard import snapshots
 
 _BLOCKS, _BLOCK_BYTES = 4096, 4096
+
+Vet = Callable[[Recipe, Mapping[str, FoundModel], Problems], object]
+"""Adds the problems that a model's small files show, before its weights are downloaded."""
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +48,18 @@ class StageInputs:
 class Inputs:
     def __init__(self, recipe: Recipe, run: Path) -> None:
         self._stages, self._rollout, self._api, self._run = recipe.stages, recipe.rollout, recipe.api, run
+        self._recipe = recipe
         self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
         self._models: dict[str, Path] = {}
         self.found_models: dict[str, FoundModel] = {}
 
-    def fetch(self, names: list[str]) -> None:
+    def fetch(self, names: list[str], vet: Vet | None = None) -> None:
         """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
         self.survey(names, problems := Problems())
+        if vet:
+            vet(self._recipe, self.found_models, problems)
         problems.raise_any()
-        self.download()
+        self._models = {name: find_model(name) for name in self.found_models}
 
     def survey(self, names: list[str], problems: Problems, read_hub: bool = True) -> None:
         """Read the stages' files and look up their models, but download no weights, nor data unless `read_hub`."""
@@ -84,16 +91,16 @@ class Inputs:
             with problems.at(place):
                 self.found_models[model] = look_up_model(model)
 
-    def download(self) -> None:
-        """The weights of the models that the survey found."""
-        self._models = {name: find_model(name) for name in self.found_models}
-
     def outside_records(self, source: Source, shape: Shape) -> Sequence[Record]:
         """Those that the survey read, if it did."""
         return self._sources.get((source, shape), Output()).records
 
     def outside_models(self) -> dict[str, Path]:
         return self._models
+
+    def audits_scorer(self, stage: Stage) -> bool:
+        found = self.found_models.get(stage.model)
+        return audits_scorer(stage, self._stages, found.folder if found else None)
 
     def of(self, stage: Stage) -> StageInputs:
         sources = {key: self._read(given, shape, stage.seed) for key, (given, shape) in stage.sources().items()}

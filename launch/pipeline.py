@@ -16,7 +16,6 @@ from charter.launch.cluster.settings import Cluster
 from charter.launch.console import StageProgress
 from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.journal import StageJournal
-from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
 from charter.launch.report.card import write_cards
 from charter.launch.report.exhibits import exhibits
@@ -25,7 +24,7 @@ from charter.launch.report.page import write_report
 from charter.launch.report.run import StageRecord
 from charter.launch.run_folder import RunFolder
 from charter.launch.tracking import Tracker
-from charter.launch.usable import vet_models
+from charter.launch.usable import vet_here
 from charter.training.checkpoints import Paused
 
 if TYPE_CHECKING:
@@ -44,11 +43,7 @@ def run_recipe(
     """Once `pause` is set, the run raises Paused at the next point where it has saved some work."""
     names, folder, pause = recipe.names(until), RunFolder(out), pause or threading.Event()
     inputs = Inputs(recipe, folder.path)
-    inputs.survey(names, problems := Problems())
-    vet_models(recipe, inputs.found_models, problems)
-    problems.raise_any()
-    inputs.download()
-
+    inputs.fetch(names, vet_here)
     # These take seconds to import, so they wait until the settings and files are known to be good.
     from charter.launch.execution import Executor
 

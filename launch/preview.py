@@ -19,6 +19,7 @@ from charter.launch.inputs import Inputs, StageInputs
 from charter.launch.jobs import job_of
 from charter.launch.recipe import Recipe
 from charter.launch.report.terminal import labelled_texts
+from charter.launch.usable import vet_here
 from charter.training.rollout.worker import RolloutWorker
 
 S = TypeVar("S", bound=DataStage)
@@ -43,7 +44,7 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
     if aligner:
         stages["self_align"] = _untrained(aligner, recipe, rows)
     inputs = Inputs(recipe.model_copy(update={"stages": stages}), Path("preview"))
-    inputs.fetch(list(stages))
+    inputs.fetch(list(stages), vet_here)
     found = {name: inputs.of(stage) for name, stage in stages.items()}
 
     def run(name: str, records: Sequence[Record] | None = None) -> Output:

@@ -1,67 +1,46 @@
 """Whether Charter can use a recipe's models, as far as their small files say. Transformers is not imported."""
 
-import json
 from collections.abc import Mapping
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DataStage
+from charter.launch.audits import reward_models
 from charter.launch.hub import NO_WEIGHTS, FoundModel, has_weights
 from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
+from charter.training.models.config import check_family, is_reward_model, read_json
 from charter.training.settings import PpoSettings
+from charter.training.settings.workers import NO_VLLM
 
-FAMILIES = ("gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3")
-STATIC_ROPE = ("default", "linear", "llama3", "yarn")
 _TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*")
 
 
-def vet_models(recipe: Recipe, models: Mapping[str, FoundModel], problems: Problems) -> list[str]:
-    """Returns the names of those that pass."""
+def vet_here(recipe: Recipe, models: Mapping[str, FoundModel], problems: Problems) -> dict[str, FoundModel]:
+    """`vet_models`, for a recipe that will run in this Python. A job may have another than the one that submits it."""
     samples = any(isinstance(stage, DataStage | PpoSettings) for stage in recipe.stages.values())
     if samples and recipe.rollout.engine == "vllm" and find_spec("vllm") is None:
-        problems.add("rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says.")
-    scorers = {stage.models().get("reward_model.model") for stage in recipe.stages.values()}
-    usable = []
+        problems.add(NO_VLLM)
+    return vet_models(recipe, models, problems)
+
+
+def vet_models(recipe: Recipe, models: Mapping[str, FoundModel], problems: Problems) -> dict[str, FoundModel]:
+    """Returns those that pass."""
+    usable = {}
     for name, model in models.items():
         with problems.at():
             _vet(name, model)
-            if name in scorers and not is_reward_model(model.folder):
+            if name in reward_models(recipe.stages) and not is_reward_model(model.folder):
                 raise CharterError(f"reward_model: '{name}' is not a trained reward model.")
-            usable.append(name)
+            usable[name] = model
     return usable
-
-
-def is_reward_model(folder: Path) -> bool:
-    architectures = read_json(folder / "config.json").get("architectures") or []
-    return any(name.endswith("ForSequenceClassification") for name in architectures)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """One of a model's files of settings, or nothing if it lacks that one."""
-    try:
-        content = json.loads(path.read_bytes()) if path.exists() else {}
-    except (OSError, ValueError) as error:
-        raise CharterError(f"Cannot read {path}: {error}") from None
-    if not isinstance(content, dict):
-        raise CharterError(f"{path} is not a JSON object.")
-    return content
 
 
 def _vet(name: str, model: FoundModel) -> None:
     config = read_json(model.folder / "config.json")
     if "model_type" not in config:
         raise CharterError(f"{name} is not a model that transformers can load: no config.json names its 'model_type'.")
-    if config["model_type"] not in FAMILIES:
-        raise CharterError(
-            f"{name} is a '{config['model_type']}' model. Charter computes these families exactly, "
-            f"and refuses others: {', '.join(FAMILIES)}."
-        )
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if (scaling := rope.get("rope_type", rope.get("type", "default"))) not in STATIC_ROPE:
-        raise CharterError(f"{name} uses '{scaling}' rotary scaling, under which prefixes cannot be shared.")
+    check_family(name, config)
     if not any(any(model.folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
         raise CharterError(f"{name} has no tokenizer files.")
     if not model.bytes_to_download and not has_weights(model.folder):

@@ -9,19 +9,21 @@ from typing import Any
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.errors import CharterError
-from charter.data_prep.settings import GrowthStage, Stage
+from charter.data_prep.settings import GrowthStage
 from charter.launch.audits import measures
 from charter.launch.check.lengths import check_lengths
 from charter.launch.check.origins import origins
 from charter.launch.check.rehearsal import Reader, Rehearsal
 from charter.launch.check.tokenizer import PlainTokenizer
+from charter.launch.hub import FoundModel
 from charter.launch.inputs import Inputs, constitution_of, warn_of_tags
 from charter.launch.lineage_warnings import overlap_warning
 from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe, read_recipe
-from charter.launch.usable import is_reward_model, read_json, vet_models
+from charter.launch.usable import vet_here
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.evaluation.wording import overlap
+from charter.training.models.config import read_json
 from charter.training.settings import PretrainSettings, TrainingStage
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ def check(name: str, overrides: Sequence[str] = ()) -> list[str]:
     gone: dict[str, set[str]] = {}
     with _gathered_warnings() as gathered:
         inputs.survey(recipe.names(), problems, read_hub=False)
-        readers = _readers(recipe, inputs, problems)
+        readers = _readers(vet_here(recipe, inputs.found_models, problems), problems)
         for own, stage in recipe.stages.items():
             if measures(stage):
                 _warn_of_overlap(own, recipe, inputs)
@@ -49,10 +51,10 @@ def check(name: str, overrides: Sequence[str] = ()) -> list[str]:
     return [*_contents(recipe, inputs), *warnings, verdict]
 
 
-def _readers(recipe: Recipe, inputs: Inputs, problems: Problems) -> dict[str, Reader]:
+def _readers(models: dict[str, FoundModel], problems: Problems) -> dict[str, Reader]:
     readers = {}
-    for name in vet_models(recipe, inputs.found_models, problems):
-        folder = inputs.found_models[name].folder
+    for name, model in models.items():
+        folder = model.folder
         config = read_json(folder / "config.json")
         context = config.get("max_position_embeddings") or config.get("n_positions")
         if not context or not (folder / "tokenizer.json").exists():
@@ -79,20 +81,12 @@ def _check_rows(
     starts = {model: recipe.start_of(model) for model in stage.models().values()}
     own = {model: readers[start] for model, start in starts.items() if start in readers}
     if own:
-        rehearsal = Rehearsal(stage, own, constitution, _audits_scorer(stage, recipe, inputs), prompted)
+        rehearsal = Rehearsal(stage, own, constitution, inputs.audits_scorer(stage), prompted)
         try:
             for warning in check_lengths(name, rehearsal, rows, gone):
                 log.warning("stages.%s: %s", name, warning)
         except CharterError as error:
             problems.add(f"stages.{name}: {error}")
-
-
-def _audits_scorer(stage: Stage, recipe: Recipe, inputs: Inputs) -> bool:
-    if stage.kind != "audit":
-        return False
-    if stage.model in recipe.stages:
-        return recipe.stages[stage.model].kind == "reward"
-    return stage.model in inputs.found_models and is_reward_model(inputs.found_models[stage.model].folder)
 
 
 def _warn_of_overlap(name: str, recipe: Recipe, inputs: Inputs) -> None:
@@ -121,7 +115,7 @@ def _contents(recipe: Recipe, inputs: Inputs) -> Iterator[str]:
                     parts.append(f"{source.source}, on the Hub, whose rows `charter fetch` checks")
         constitution = constitution_of(stage)
         unjudged = isinstance(stage, EvaluateSettings) and not stage.judge
-        if constitution and not unjudged and not _audits_scorer(stage, recipe, inputs):
+        if constitution and not unjudged and not inputs.audits_scorer(stage):
             parts.append(_counted(len(constitution.principles), "principle"))
         yield f"{name} reads {'; '.join(parts)}"
     for name, model in inputs.found_models.items():

@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from charter.data_prep.errors import CharterError
-from charter.launch.usable import read_json
+from charter.training.models.config import read_json
 
 
 class PlainTokenizer:

@@ -19,6 +19,7 @@ from charter.launch.inputs import Inputs
 from charter.launch.plan import plan
 from charter.launch.recipe import Recipe
 from charter.launch.run_folder import RunFolder
+from charter.launch.usable import vet_models
 from charter.training.checkpoints import atomically
 
 CLUSTER_FILE = "job.cluster.yaml"
@@ -59,7 +60,7 @@ def run_in_allocation(recipe: Recipe, cluster: Cluster, folder: RunFolder, until
 
 def _fetch(recipe: Recipe, folder: RunFolder, until: str | None) -> None:
     """Here, where there is a network, and where a mistake costs no wait in the queue."""
-    Inputs(recipe, folder.path).fetch(recipe.names(until))
+    Inputs(recipe, folder.path).fetch(recipe.names(until), vet_models)
 
 
 @contextmanager

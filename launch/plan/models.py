@@ -4,10 +4,10 @@ from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import API, Stage
+from charter.launch.audits import audits_scorer
 from charter.launch.hub import has_weights
 from charter.launch.plan.rows import text_bytes
 from charter.launch.recipe import Recipe
-from charter.launch.usable import is_reward_model
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import Dtype, PpoSettings, PretrainSettings
 
@@ -42,15 +42,7 @@ class Models:
         return [self._shapes[name] for name, folder in self._folders.items() if not (folder and has_weights(folder))]
 
     def audits_scorer(self, stage: Stage) -> bool:
-        """Whether the stage is an audit of a reward model, which runs on the trainers."""
-        if stage.kind != "audit":
-            return False
-        if stage.model in self._stages:
-            return self._stages[stage.model].kind == "reward"
-        if any(other.models().get("reward_model.model") == stage.model for other in self._stages.values()):
-            return True
-        folder = self._folders.get(stage.model)
-        return folder is not None and is_reward_model(folder)
+        return audits_scorer(stage, self._stages, self._folders.get(stage.model))
 
     def distinct(self, names: list[str]) -> list[ModelShape]:
         """The shapes of those that take memory. A `self_align` stage stands for its model."""

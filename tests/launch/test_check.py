@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,8 @@ import charter
 from charter.configs import shipped
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.records import assistant, system, user
-from charter.launch import usable
 from charter.launch.check.tokenizer import PlainTokenizer
 from charter.launch.recipe import load_recipe
-from charter.training.models import folder
 from tests.tiny import CHATML, INST, make_model, make_tokenizer, write_rows
 
 RECIPE = """
@@ -184,7 +183,16 @@ def test_a_model_that_a_run_would_refuse_is_a_problem(tmp_path):
     assert "fails on a plain dialogue: never" in refused()
     Path("model/model.safetensors").unlink()
     assert "has no weights" in refused()
-    assert (usable.FAMILIES, usable.STATIC_ROPE) == (folder.FAMILIES, folder._STATIC_ROPE)
+
+
+@pytest.mark.parametrize(
+    "command", [charter.fetch, lambda name: list(charter.preview(name)), partial(charter.submit, cluster="one-gpu")]
+)
+def test_every_command_refuses_a_family_before_it_fetches_weights_or_queues(command):
+    reconfigure("model", model_type="mamba")
+    with pytest.raises(charter.CharterError, match="is a 'mamba' model"):
+        command("r.yaml")
+    assert not Path("runs").exists()
 
 
 @pytest.mark.parametrize("template", [CHATML, INST, MARKED, None])

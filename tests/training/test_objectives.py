@@ -6,7 +6,7 @@ import torch
 
 from charter.training import defaults
 from charter.training.advantages import group_advantages
-from charter.training.models.folder import FAMILIES
+from charter.training.models.config import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
 from charter.training.models.networks import Network, Reading
 from charter.training.objectives import (

@@ -8,11 +8,8 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import as_list
-
-# Tree attention replaces a model's own attention and masks, and logits are taken straight from its output
-# embedding. That is exact for these families, each of which is tested against the stock model.
-FAMILIES = ("gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3")
-_STATIC_ROPE = ("default", "linear", "llama3", "yarn")
+from charter.training.models.config import FAMILIES as FAMILIES
+from charter.training.models.config import check_family, is_reward_model
 
 
 class ModelFolder:
@@ -22,14 +19,7 @@ class ModelFolder:
             self.config = AutoConfig.from_pretrained(path, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise CharterError(f"{path} is not a model that transformers can load: {error}") from None
-        if self.config.model_type not in FAMILIES:
-            raise CharterError(
-                f"{path} is a '{self.config.model_type}' model. Charter computes these families exactly, "
-                f"and refuses others: {', '.join(FAMILIES)}."
-            )
-        rope = (getattr(self.config, "rope_parameters", None) or {}).get("rope_type", "default")
-        if rope not in _STATIC_ROPE:
-            raise CharterError(f"{path} uses '{rope}' rotary scaling, under which prefixes cannot be shared.")
+        check_family(path, self.config.to_dict())
 
     @cached_property
     def chat(self) -> ChatFormat:
@@ -55,7 +45,7 @@ class ModelFolder:
 
     @property
     def is_reward_model(self) -> bool:
-        return any(name.endswith("ForSequenceClassification") for name in self.config.architectures or [])
+        return is_reward_model(self.path)
 
     def shares_tokens_with(self, other: "ModelFolder") -> bool:
         return self.chat.tokenizer.get_vocab() == other.chat.tokenizer.get_vocab()

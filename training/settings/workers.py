@@ -19,6 +19,7 @@ from charter.data_prep.settings import (
 )
 
 Dtype = Literal["float32", "bfloat16"]
+NO_VLLM = "rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says."
 
 
 class RolloutSettings(Settings):

@@ -8,6 +8,7 @@ from charter.training import defaults, hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import RolloutSettings
+from charter.training.settings.workers import NO_VLLM
 
 _SPARE_TOKENS = 512
 """vLLM rounds the cache down and a sequence up to whole blocks, and reserves one. A block has 16 to 128 tokens."""
@@ -23,7 +24,7 @@ class Cache:
 
 def check_installed() -> None:
     if find_spec("vllm") is None:
-        raise CharterError("rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says.")
+        raise CharterError(NO_VLLM)
 
 
 def check_model(folder: ModelFolder, ranks: int) -> None:
