@@ -16,8 +16,17 @@ log = logging.getLogger(__name__)
 
 
 class ConsoleHandler(logging.Handler):
+    """A reader's warning is shown once, however many stages read its file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+        if (message := record.getMessage()) not in self._shown:
+            console.print(message, style="yellow" if record.levelno >= logging.WARNING else None)
+        if record.name.startswith("charter.data_prep.readers"):
+            self._shown.add(message)
 
 
 class StageProgress:

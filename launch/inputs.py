@@ -19,6 +19,7 @@ from charter.launch.audits import audits_scorer
 from charter.launch.hub import FoundModel, find_model, look_up_data_set, look_up_model
 from charter.launch.problems import Problems
 from charter.launch.recipe import Recipe
+from charter.launch.taggers import picked_by_tag, uses_tagger
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo.guard import snapshots
@@ -121,7 +122,7 @@ class Inputs:
             prompts = [own.model_dump(exclude_defaults=True) for own in self.prompts_in(stage).values()]
             digests["compare"] = digest(list(stage.compare), taken, *prompts)
         if constitution := constitution_of(stage):
-            unused = set() if _uses_tagger(stage) else {"tags"}
+            unused = set() if uses_tagger(stage) else {"tags"}
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
             warn_of_tags(stage, sources["data"].records, constitution)
         return StageInputs(sources, models, constitution, digests)
@@ -170,10 +171,11 @@ def constitution_of(stage: Stage) -> Constitution | None:
     if not (name := getattr(stage, "constitution", None)):
         return None
     constitution = read_constitution(local_path(name, "constitutions"))
-    if _uses_tagger(stage) and len(constitution.tags) < 2:
+    if uses_tagger(stage) and len(constitution.tags) < 2:
+        needs = " and ".join(picked_by_tag(stage, constitution))
         raise CharterError(
-            f"A tagger chooses among the constitution's 'tags', and {name} lacks two. Add them, or set the stage's "
-            "'tagger' to null."
+            f"A tagger chooses among the constitution's 'tags'{f', for {needs}' * bool(needs)}, and {name} lacks two. "
+            "Add them, or set the stage's 'tagger' to null to go by the prompts' own tags."
         )
     if isinstance(stage, SelfAlignSettings) and not constitution.exemplar_turns():
         raise CharterError(
@@ -181,10 +183,6 @@ def constitution_of(stage: Stage) -> Constitution | None:
             "with a prompt, thoughts, the ids of the principles that apply, and an answer."
         )
     return constitution
-
-
-def _uses_tagger(stage: Stage) -> bool:
-    return "tagger" in stage.models() or "judge.tagger" in stage.models()
 
 
 def warn_of_tags(stage: Stage, records: Iterable[Record], constitution: Constitution) -> None:

@@ -28,6 +28,7 @@ from charter.launch.audits import AuditPolicy, complete_audit, kind_of, with_aud
 from charter.launch.cluster.settings import Cluster
 from charter.launch.links import Unreadable, check_links
 from charter.launch.problems import Problems
+from charter.launch.taggers import without_idle_tagger
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.models.shape import ModelShape
 from charter.training.settings import (
@@ -255,7 +256,7 @@ def _validate(content: dict[str, Any], alone: bool, problems: Problems) -> tuple
     with problems.at():
         entries = with_audits(entries, stages, recipe.audits)
     read(entries, measuring=True)
-    stages = {name: stages[name] for name in entries}
+    stages = {name: without_idle_tagger(stages[name]) for name in entries}
     faults += check_links(stages, recipe.show, recipe.api)
     faults += [
         f"No stage of this recipe takes '{key}'."

@@ -65,7 +65,6 @@ def _rewired(text: str, tagged: bool) -> str:
     text = _FIRST_SOURCE.sub(lambda found: found[1] + next(mentions), text)
     text = _GROWN.sub(lambda found: f"{found[1]}, {next(mentions)}", text)
     text = re.sub(r"^constitution:.*\n", "", text, flags=re.MULTILINE)
-    text = re.sub(r"^( +)(tagger: (?!null).*)", r"\1# \2  # It needs the constitution's `tags`.", text, flags=re.M)
     return _HEADING.sub(lambda heading: f"{heading[0]}constitution: {CONSTITUTION}\n", text)
 
 

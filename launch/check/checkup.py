@@ -32,10 +32,10 @@ log = logging.getLogger(__name__)
 def check(name: str, overrides: Sequence[str] = ()) -> list[str]:
     """Lines on what the recipe reads, and warnings. With any problem, one error has all the problems and warnings."""
     problems = Problems()
-    recipe, mended = read_recipe(name, overrides, problems)
-    inputs = Inputs(recipe, Path("check"))
     gone: dict[str, set[str]] = {}
     with _gathered_warnings() as gathered:
+        recipe, mended = read_recipe(name, overrides, problems)
+        inputs = Inputs(recipe, Path("check"))
         inputs.survey(recipe.names(), problems, read_hub=False)
         readers = _readers(vet_here(recipe, inputs.found_models, problems), problems)
         for own, stage in recipe.stages.items():

@@ -173,7 +173,7 @@ def test_otherwise_it_is_audited_on_pairs_derived_from_its_principles(redone, st
     [
         (["stages.audit.of=reward"], "'reward' is not a label stage"),
         (["stages.label_audit.kind=generate", "stages.label_audit.data=d"], "that name is needed for an audit"),
-        (["constitution=rules.yaml", "stages.label.tagger=judge"], "A tagger chooses among the constitution's 'tags'"),
+        (["constitution=rules.yaml", "stages.label.tagger=judge", "stages.label.modes.a=contrast"], "for 'modes', and"),
         (["audits=maybe"], "'gate', 'report' or 'none'"),
     ],
 )
