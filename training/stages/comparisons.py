@@ -1,9 +1,11 @@
 """What `reward` and `dpo` share: a prompt's ranked answers as one row, whose pairs are weighed together."""
 
-from collections.abc import Callable, Sequence
+from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from charter.data_prep.records import Preference, Ranking
+from charter.data_prep.shelf import Shelf
 from charter.training.objectives import Comparison
 from charter.training.settings import FittedStage
 from charter.training.stages.fitting import hold_out
@@ -30,6 +32,11 @@ def compare(
     return Labelled(Comparison(spans, pairs), record.opener, record.tag)
 
 
-def split(rows: Sequence[Labelled], settings: FittedStage) -> tuple[list[Labelled], list[Labelled]]:
-    held = hold_out((row.opener for row in rows), settings)
-    return [row for row in rows if row.opener not in held], [row for row in rows if row.opener in held]
+def split(rows: Shelf[Labelled], settings: FittedStage) -> tuple[Shelf[Labelled], Shelf[Labelled]]:
+    """The rows to train on, and those held out."""
+    if not settings.held_out:
+        return rows, Shelf()
+    held, places = hold_out((row.opener for row in rows), settings), (array("q"), array("q"))
+    for place, row in enumerate(rows):
+        places[row.opener in held].append(place)
+    return rows.take(places[0]), rows.take(places[1])

@@ -10,6 +10,7 @@ from itertools import islice
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.records import Preference, Ranking
+from charter.data_prep.shelf import Shelf
 from charter.training.models.loading import ModelSpec
 from charter.training.objectives import Comparison, DpoLoss
 from charter.training.roles import Learner
@@ -27,7 +28,7 @@ def dpo(preferences: Sequence[Preference | Ranking], settings: DpoSettings, work
     limit = min(settings.max_length, model.context, reference.folder.context)
     encode = partial(compare, span=partial(_answer, chat=model.chat), limit=limit)
     rows, outcome = encode_all(preferences, encode, settings.max_drop_share)
-    train, held_out = ([own.row for own in part] for part in split(rows, settings))
+    train, held_out = (Shelf(own.row for own in part) for part in split(rows, settings))
 
     spec = ModelSpec(model.path, "vocabulary", settings.trainer.dtype, settings.seed)
     policy = Learner(workspace.trainers, "policy", spec, settings.trainer)

@@ -11,6 +11,7 @@ import numpy as np
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.records import Preference, Ranking, assistant
+from charter.data_prep.shelf import Shelf
 from charter.training.models.loading import ModelSpec
 from charter.training.objectives import preference_loss
 from charter.training.roles import Learner
@@ -32,13 +33,12 @@ def reward(preferences: Sequence[Preference | Ranking], settings: RewardSettings
 
     spec = ModelSpec(model.path, "score", settings.trainer.dtype, settings.seed, settings.head_scale)
     scorer = Learner(workspace.trainers, "reward", spec, settings.trainer)
-    fit(
-        scorer, preference_loss, [own.row for own in train], [own.row for own in held_out], settings, workspace, outcome
-    )
+    learned, checked = (Shelf(own.row for own in part) for part in (train, held_out))
+    fit(scorer, preference_loss, learned, checked, settings, workspace, outcome)
 
     # The held-out answers are the reference for centring, topped up from the training set if they are few.
     extra = random.Random(settings.seed).sample(train, min(len(train), max(0, _CENTRING_ROWS - len(held_out))))
-    scores = np.concatenate(scorer.read([span for own in held_out + extra for span in own.row.spans]))
+    scores = np.concatenate(scorer.read([span for own in [*held_out, *extra] for span in own.row.spans]))
     offset = workspace.trainers.each(Trainer.shift_scores, scorer.name, float(scores.mean()))[0]
     workspace.export(scorer)
 
@@ -51,7 +51,7 @@ def transcript(record: Preference | Ranking, place: int, chat: ChatFormat) -> Sp
     return Span.whole(chat.transcript([*record.messages, assistant(record.responses[place])]))
 
 
-def _accuracy(rows: list[Labelled], scores: np.ndarray) -> dict[str, Any]:
+def _accuracy(rows: Sequence[Labelled], scores: np.ndarray) -> dict[str, Any]:
     """How often the model sides with the label, over each row's pairs. Labels of exactly 0.5 are left out."""
     hits, waiting = [], iter(scores.tolist())
     for labelled in rows:

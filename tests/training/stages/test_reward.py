@@ -7,6 +7,7 @@ from transformers import AutoTokenizer
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Preference, assistant, user
+from charter.data_prep.shelf import Shelf
 from charter.training.models.folder import ModelFolder
 from charter.training.models.loading import ModelSpec, load_model
 from charter.training.models.networks import Network
@@ -70,7 +71,7 @@ def test_soft_labels_set_the_size_of_the_gap(workspace, llama):
 def test_no_conversation_is_both_trained_on_and_held_out(llama):
     chat = ModelFolder(llama).chat
     rows = [compare(pair, partial(stage.transcript, chat=chat), 500) for pair in pairs()]
-    train, held_out = split(rows, settings_for(llama))
+    train, held_out = split(Shelf(rows), settings_for(llama))
     assert (len(train), len(held_out)) == (32, 8)
     assert not {pair.opener for pair in train} & {pair.opener for pair in held_out}
 
