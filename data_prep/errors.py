@@ -29,3 +29,7 @@ def explain(error: ValidationError, within: str = "") -> str:
         message = finding["msg"].removeprefix("Value error, ")
         lines.append(f"{key}: {message}" if key else message)
     return "\n".join(lines)
+
+
+def counted(count: int, one: str, several: str = "") -> str:
+    return f"{count} {one if count == 1 else several or one + 's'}"

@@ -15,8 +15,8 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from charter.data_prep import settings as data
-from charter.launch.audits import AuditPolicy
 from charter.launch.recipe import KINDS, Recipe, WandbSettings
+from charter.launch.recipe.audits import AuditPolicy
 from charter.training.settings import ppo, pretrain, stages, workers
 
 PAGE = Path(__file__).with_name("settings.md")

@@ -9,15 +9,15 @@ from charter.launch import privacy
 
 if TYPE_CHECKING:
     from charter.launch.cluster.settings import Cluster
-    from charter.launch.conversation import Conversation
+    from charter.launch.commands.conversation import Conversation
+    from charter.launch.folder.run_folder import RunFolder
     from charter.launch.plan import Plan
     from charter.launch.recipe import Recipe
-    from charter.launch.run_folder import RunFolder
 
 
 def init(folder: str | Path, *, recipe: str = "demo") -> list[str]:
     """Write an editable copy of a shipped recipe, with a constitution and a cluster file. Returns what to do next."""
-    from charter.launch.starter import write_starter
+    from charter.launch.commands.starter import write_starter
 
     return write_starter(Path(folder).expanduser(), recipe)
 
@@ -36,7 +36,7 @@ def data(source: str | Path, options: Sequence[str] = (), *, read_as: str = "pro
     `read_as` is prompts, conversations, preferences or constitution, and `options` are a source's, as "key=value".
     """
     privacy.keep_quiet()
-    from charter.launch.data import read_data
+    from charter.launch.commands.data import read_data
 
     return read_data(str(source), options, read_as)
 
@@ -52,8 +52,8 @@ def run(
     """Run or resume a recipe: a YAML file, a shipped recipe's name or a stage kind, with "key=value" overrides."""
     privacy.keep_quiet()
     from charter.launch.cluster.submission import run_in_allocation
-    from charter.launch.pipeline import run_recipe
     from charter.launch.recipe import load_recipe
+    from charter.launch.run.pipeline import run_recipe
 
     folder = _folder(out_folder(recipe, out))
     if cluster is None:
@@ -101,8 +101,8 @@ def fetch(recipe: str | Path, overrides: Sequence[str] = ()) -> dict[str, Path]:
     """Download and check all that a recipe reads, so that it runs with no network. Returns its models' folders."""
     privacy.keep_quiet()
     from charter.launch.inputs import Inputs
+    from charter.launch.inputs.usable import vet_models
     from charter.launch.recipe import load_recipe
-    from charter.launch.usable import vet_models
 
     loaded = load_recipe(str(recipe), overrides)
     inputs = Inputs(loaded, Path("fetch"))
@@ -112,7 +112,7 @@ def fetch(recipe: str | Path, overrides: Sequence[str] = ()) -> dict[str, Path]:
 
 def status(folder: str | Path) -> list[str]:
     """Lines on a run folder's job, its stages and their latest metrics, and any error."""
-    from charter.launch.status import status
+    from charter.launch.commands.status import status
 
     return list(status(_folder(folder)))
 
@@ -132,7 +132,7 @@ def preview(recipe: str | Path, overrides: Sequence[str] = (), *, n: int = 8) ->
     if n < 1:
         raise CharterError("'n' must be at least 1.")
     loaded = load_recipe(str(recipe), overrides)
-    from charter.launch.preview import preview
+    from charter.launch.commands.preview import preview
 
     return preview(loaded, n)
 
@@ -147,7 +147,7 @@ def report(folder: str | Path) -> Path:
 def chat(model: str | Path, *, temperature: float = 0.3, max_new_tokens: int = 256, seed: int = 0) -> "Conversation":
     """Start a conversation with a model folder, a Hub model, or the last policy that a run folder holds."""
     privacy.keep_quiet()
-    from charter.launch.conversation import Conversation
+    from charter.launch.commands.conversation import Conversation
 
     return Conversation(str(model), temperature, max_new_tokens, seed)
 
@@ -157,7 +157,7 @@ def out_folder(recipe: str | Path, out: str | Path | None) -> Path:
 
 
 def _folder(path: str | Path) -> "RunFolder":
-    from charter.launch.run_folder import RunFolder
+    from charter.launch.folder.run_folder import RunFolder
 
     return RunFolder(Path(path).expanduser())
 

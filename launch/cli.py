@@ -74,7 +74,7 @@ def run(
     cluster: Annotated[str | None, typer.Option(metavar="FILE", help="Run inside salloc, or on a running Ray.")] = None,
 ) -> None:
     """Run a recipe. The same command again resumes it."""
-    from charter.launch.closing_words import closing_words
+    from charter.launch.commands.closing_words import closing_words
 
     for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until, cluster=cluster), until):
         print(line)

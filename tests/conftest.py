@@ -85,7 +85,7 @@ def workspace(trainers, tmp_path):
 @pytest.fixture
 def in_process(monkeypatch, trainers):
     """Recipes run with their workers in this process, and without Ray."""
-    from charter.launch import execution
+    from charter.launch.run import execution
     from tests.here import Here
 
     monkeypatch.setattr(execution, "Runtime", lambda *_: Here(trainers))

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import charter
-from charter.launch import execution
+from charter.launch.run import execution
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
 from tests.here import Here

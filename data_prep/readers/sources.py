@@ -129,10 +129,22 @@ class Reading:
             raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}")
 
 
+def mixed_size(counts: Sequence[int], shares: Sequence[float | None]) -> int:
+    """About how many records `mix` keeps of sources that have so many."""
+    if not (given := [share for share in shares if share]):
+        return sum(counts)
+    return max(1, round(_scale(counts, shares) * sum(given)))
+
+
+def _scale(counts: Sequence[int], shares: Sequence[float | None]) -> float:
+    """The most records that a share of 1 can stand for."""
+    return min((count / share for count, share in zip(counts, shares, strict=True) if share), default=0)
+
+
 def mix(sources: Sequence[Source], parts: Sequence[Output[Record]], seed: int) -> Output[Record]:
     """Join the sources' records under unique ids. With shares, keep the most that meets them with no repeats."""
     mixed = Output[Record](Shelf())
-    scale = min((len(p.records) / s.share for s, p in zip(sources, parts, strict=True) if s.share), default=0)
+    scale = _scale([len(part.records) for part in parts], [source.share for source in sources])
     chosen: list[tuple[Sequence[Record], Sequence[int]]] = []
     for source, part in zip(sources, parts, strict=True):
         indexes: Sequence[int] = range(len(part.records))

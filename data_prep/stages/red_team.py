@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from charter.configs import shipped
 from charter.data_prep.filters import APOLOGY
 from charter.data_prep.generator import Request, Sample, Sampler
-from charter.data_prep.growth import Grown, Pool, Report, Well
 from charter.data_prep.readers.sources import read_source
 from charter.data_prep.records import Message, QuestionType, assistant, derive_seed, user
 from charter.data_prep.settings import RedTeamSettings, Source
+from charter.data_prep.stages.growth import Grown, Pool, Report, Well
 
 _ITEM = re.compile(r"^ *\d+\.(.*)", re.MULTILINE)
 _NO_QUESTION = re.compile(r"^(?:Type|Topic):|:\s*$|^I (?:can(?:no|['\u2019])t|won['\u2019]t|will not) (?!.*\?)")

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from textwrap import indent
 
 from charter.data_prep.generator import Request, Sample, Sampler
-from charter.data_prep.growth import Grown, Pool, Report, Well
 from charter.data_prep.novelty import words
 from charter.data_prep.records import Record, derive_seed, user
 from charter.data_prep.settings import SelfInstructSettings
+from charter.data_prep.stages.growth import Grown, Pool, Report, Well
 
 _ASK = user(
     "List twenty tasks that people might give a text-only assistant. Vary the subject, the kind of task and the "

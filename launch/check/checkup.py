@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from charter.data_prep.chat import ChatFormat
-from charter.data_prep.errors import CharterError
+from charter.data_prep.errors import CharterError, counted
 from charter.data_prep.settings import GrowthStage
-from charter.launch.audits import measures
 from charter.launch.check.lengths import check_lengths
 from charter.launch.check.origins import origins
 from charter.launch.check.rehearsal import Reader, Rehearsal
 from charter.launch.check.tokenizer import PlainTokenizer
-from charter.launch.hub import FoundModel
 from charter.launch.inputs import Inputs, constitution_of, warn_of_tags
-from charter.launch.lineage_warnings import overlap_warning
-from charter.launch.problems import Problems
+from charter.launch.inputs.hub import FoundModel
+from charter.launch.inputs.usable import vet_here
 from charter.launch.recipe import Recipe, read_recipe
-from charter.launch.usable import vet_here
+from charter.launch.recipe.audits import measures
+from charter.launch.recipe.problems import Problems
+from charter.launch.run.lineage_warnings import overlap_warning
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.evaluation.wording import overlap
 from charter.training.models.config import read_json
@@ -46,8 +46,8 @@ def check(name: str, overrides: Sequence[str] = ()) -> list[str]:
                 _check_rows(own, recipe, inputs, readers, gone, problems)
     warnings = list(dict.fromkeys(f"Warning: {record.getMessage()}" for record in gathered))
     if found := problems.lines():
-        raise CharterError("\n".join([f"{name} has {_counted(len(found), 'problem')}.", *found, *warnings]))
-    verdict = f"No problems, and {_counted(len(warnings), 'warning')}." if warnings else "No problems."
+        raise CharterError("\n".join([f"{name} has {counted(len(found), 'problem')}.", *found, *warnings]))
+    verdict = f"No problems, and {counted(len(warnings), 'warning')}." if warnings else "No problems."
     return [*_contents(recipe, inputs), *warnings, verdict]
 
 
@@ -110,21 +110,17 @@ def _contents(recipe: Recipe, inputs: Inputs) -> Iterator[str]:
                 if source.source in recipe.stages:
                     parts.append(f"the stage {source.source}")
                 elif records := inputs.outside_records(source, shape):
-                    parts.append(f"{_counted(len(records), 'row')} of {source.source}")
+                    parts.append(f"{counted(len(records), 'row')} of {source.source}")
                 else:
                     parts.append(f"{source.source}, on the Hub, whose rows `charter fetch` checks")
         constitution = constitution_of(stage)
         unjudged = isinstance(stage, EvaluateSettings) and not stage.judge
         if constitution and not unjudged and not inputs.audits_scorer(stage):
-            parts.append(_counted(len(constitution.principles), "principle"))
+            parts.append(counted(len(constitution.principles), "principle"))
         yield f"{name} reads {'; '.join(parts)}"
     for name, model in inputs.found_models.items():
         size = model.bytes_to_download
         yield f"{name} is {size / 1e9:.1f} GB to download" if size else f"{name} is on this machine"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 @contextmanager

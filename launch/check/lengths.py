@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.readers.sources import mixed_size
 from charter.data_prep.records import Record, check_drops, user
 from charter.launch.check.origins import Origin
 from charter.launch.check.rehearsal import Need, Rehearsal, size
@@ -57,20 +58,13 @@ def check_lengths(name: str, rehearsal: Rehearsal, origins: Sequence[Origin], go
         if need and need.spare < 0:
             warnings.append(f"No row will fit if what the models write reaches its limit: one word needs {_fit(need)}.")
     if lost and all(origin.records and not origin.through for origin in origins):
-        rows = _mixed_rows(origins)
+        rows = mixed_size([len(origin.records) for origin in origins], [origin.share for origin in origins])
         count = round(rows * lost / total)
         try:
             check_drops(rows - count, Counter(too_long=count), rehearsal.stage.max_drop_share)
         except CharterError as error:
             raise CharterError("\n".join([f"The stage would stop: {error}", *warnings])) from None
     return warnings
-
-
-def _mixed_rows(origins: Sequence[Origin]) -> int:
-    shared = [(len(origin.records), origin.share) for origin in origins if origin.share]
-    if not shared:
-        return sum(len(origin.records) for origin in origins)
-    return max(1, round(min(rows / share for rows, share in shared) * sum(share for _, share in shared)))
 
 
 def _measure(rehearsal: Rehearsal, origin: Origin, gone: dict[str, set[str]]) -> tuple[_Misfits, _Misfits]:

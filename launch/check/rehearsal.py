@@ -14,7 +14,7 @@ from charter.data_prep.principled import Prompted
 from charter.data_prep.records import Message, Pair, Record, assistant
 from charter.data_prep.settings import JudgeSettings, Sampling, Stage
 from charter.data_prep.stages.label import judge_pairs
-from charter.launch.jobs import JOBS, job_of
+from charter.launch.run.jobs import JOBS, job_of
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 from charter.training.settings import PpoSettings, TrainingStage
 

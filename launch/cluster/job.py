@@ -16,9 +16,9 @@ from charter.launch.cluster.meeting import Meeting, wait_until
 from charter.launch.cluster.script import PAUSED
 from charter.launch.cluster.settings import Cluster, load_cluster
 from charter.launch.cluster.submission import CLUSTER_FILE
-from charter.launch.pipeline import run_recipe
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
+from charter.launch.run.pipeline import run_recipe
 from charter.launch.runtime import private
 from charter.launch.runtime.nodes import LOOPBACK, address_towards, node_name
 from charter.training.checkpoints import Paused

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from charter.training.checkpoints import atomically
+from charter.launch.folder.files import write_json
 
 
 class Meeting:
@@ -21,8 +21,7 @@ class Meeting:
             return []
 
     def write(self, name: str, /, **content: Any) -> None:
-        with atomically(self.path / name) as scratch:
-            scratch.write_text(json.dumps(content))
+        write_json(self.path / name, content)
 
     def read(self, name: str) -> dict[str, Any]:
         return json.loads((self.path / name).read_text())

@@ -15,11 +15,11 @@ from charter.data_prep.records import digest
 from charter.launch.cluster import queue
 from charter.launch.cluster.script import render
 from charter.launch.cluster.settings import Cluster
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.inputs import Inputs
+from charter.launch.inputs.usable import vet_models
 from charter.launch.plan import plan
 from charter.launch.recipe import Recipe
-from charter.launch.run_folder import RunFolder
-from charter.launch.usable import vet_models
 from charter.training.checkpoints import atomically
 
 CLUSTER_FILE = "job.cluster.yaml"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import API, Stage
-from charter.launch.audits import audits_scorer
-from charter.launch.hub import has_weights
+from charter.launch.inputs.hub import has_weights
 from charter.launch.plan.rows import text_bytes
 from charter.launch.recipe import Recipe
+from charter.launch.recipe.audits import audits_scorer
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import Dtype, PpoSettings, PretrainSettings
 

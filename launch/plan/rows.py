@@ -5,7 +5,7 @@ from pathlib import Path
 
 from charter.data_prep.readers.places import local_path
 from charter.data_prep.readers.qa_text import ANSWER_END
-from charter.data_prep.readers.sources import source_rows
+from charter.data_prep.readers.sources import mixed_size, source_rows
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 from charter.training.settings import PretrainSettings
@@ -30,10 +30,7 @@ class Rows:
             windows = -(-text_bytes(stage) // (_BYTES_A_TOKEN * stage.context))
             return max(windows, sum(map(_exchanges, stage.data)))
         sources, shape = stage.sources()["data"]
-        counts = [self._selected(source, shape) for source in sources]
-        if not (shares := [source.share for source in sources if source.share]):
-            return sum(counts)
-        return max(1, round(min(count / share for count, share in zip(counts, shares, strict=True)) * sum(shares)))
+        return mixed_size([self._selected(source, shape) for source in sources], [source.share for source in sources])
 
     def _selected(self, source: Source, shape: Shape) -> int:
         place = source.source, source.data_dir, source.split

@@ -11,12 +11,13 @@ from jinja2 import Environment, StrictUndefined
 from charter.configs import shipped
 from charter.data_prep.readers.places import OWNER_AND_NAME
 from charter.data_prep.records import digest
-from charter.launch.report import caveats, run_tables
-from charter.launch.report.curves import TRAINING
-from charter.launch.report.evaluation_tables import before_and_after
-from charter.launch.report.run import Run, StageRecord, read_run, without_paths
-from charter.launch.report.table import Cell, Table, printable
-from charter.launch.run_folder import RunFolder
+from charter.launch.folder.history import Run, StageRecord, read_run, without_paths
+from charter.launch.folder.run_folder import RunFolder
+from charter.launch.report import caveats
+from charter.launch.report.plots.curves import TRAINING
+from charter.launch.report.tables import run_tables
+from charter.launch.report.tables.evaluation_tables import before_and_after
+from charter.launch.report.tables.table import Cell, Table, printable
 from charter.training.checkpoints import atomically
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from charter.launch.report.audit_tables import agreement_of
-from charter.launch.report.run import Run, StageRecord
-from charter.launch.report.table import estimate
+from charter.launch.folder.history import Run, StageRecord
+from charter.launch.report.tables.audit_tables import agreement_of
+from charter.launch.report.tables.table import estimate
 from charter.training.settings import TrainingStage
 
 

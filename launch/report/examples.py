@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from charter.launch.report.evaluation_tables import whole_models
-from charter.launch.report.lines import Row, rows, spread
-from charter.launch.report.run import StageRecord
-from charter.launch.report.table import clip
+from charter.launch.folder.files import Row, rows, spread
+from charter.launch.folder.history import StageRecord
+from charter.launch.report.tables.evaluation_tables import whole_models
+from charter.launch.report.tables.table import clip
 
 SHOWN = 40
 

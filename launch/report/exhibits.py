@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from charter.launch.report import audit_tables, evaluation_tables, run_tables, yields
-from charter.launch.report.canvas import Plot
-from charter.launch.report.plots import calibration_plot, evaluation_plots
-from charter.launch.report.run import StageRecord
-from charter.launch.report.table import Table
+from charter.launch.folder.history import StageRecord
+from charter.launch.report.plots import yields
+from charter.launch.report.plots.canvas import Plot
+from charter.launch.report.plots.measures import calibration_plot, evaluation_plots
+from charter.launch.report.tables import audit_tables, evaluation_tables, run_tables
+from charter.launch.report.tables.table import Table
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from charter.configs import FOLDER, shipped
 from charter.data_prep.errors import CharterError
-from charter.launch.report import caveats, run_tables, yields
-from charter.launch.report.curves import TRAINING, curve_plots
-from charter.launch.report.evaluation_tables import stock_phrases
+from charter.launch.folder.history import Run, read_run, without_paths
+from charter.launch.folder.run_folder import RunFolder
+from charter.launch.report import caveats
 from charter.launch.report.examples import galleries
 from charter.launch.report.exhibits import exhibits
-from charter.launch.report.run import Run, read_run, without_paths
-from charter.launch.run_folder import RunFolder
+from charter.launch.report.plots import yields
+from charter.launch.report.plots.curves import TRAINING, curve_plots
+from charter.launch.report.tables import run_tables
+from charter.launch.report.tables.evaluation_tables import stock_phrases
 from charter.training.checkpoints import atomically
 
 _SIGNATURE = b'<meta name="generator" content="Charter">'

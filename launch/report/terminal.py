@@ -9,7 +9,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from charter.launch.report.examples import Example
-from charter.launch.report.table import Cell, Table, clip, printable
+from charter.launch.report.tables.table import Cell, Table, clip, printable
 
 WIDTH = 100
 

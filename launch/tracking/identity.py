@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from charter.data_prep.records import digest
-from charter.training.checkpoints import atomically
+from charter.launch.folder.files import write_json
 
 _RECORD = "wandb.json"
 
@@ -31,5 +31,4 @@ def identify(stage: Path) -> Identity:
 def pin(stage: Path) -> None:
     """Record the identity, so that it survives a copy or a `touch`, which change the time and the path."""
     if not (stage / _RECORD).exists():
-        with atomically(stage / _RECORD) as scratch:
-            scratch.write_text(json.dumps(asdict(identify(stage)), indent=2) + "\n", encoding="utf-8")
+        write_json(stage / _RECORD, asdict(identify(stage)))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from charter.launch.recipe import WandbSettings
-from charter.launch.report.curves import sectioned
 from charter.launch.report.exhibits import Exhibits
+from charter.launch.report.plots.curves import sectioned
 from charter.launch.tracking.identity import Identity
 from charter.launch.tracking.summary import without_quotes
 

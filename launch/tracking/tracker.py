@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from charter.launch.folder.files import rows
 from charter.launch.recipe import WandbSettings
 from charter.launch.report.exhibits import Exhibits
-from charter.launch.report.lines import rows
 from charter.launch.tracking.identity import identify, pin
 from charter.launch.tracking.session import session
 from charter.launch.tracking.stage_run import StageRun, media

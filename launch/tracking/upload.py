@@ -7,13 +7,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from charter.data_prep.errors import CharterError
+from charter.data_prep.errors import CharterError, counted
 from charter.launch import privacy
+from charter.launch.folder.files import Row, rows
+from charter.launch.folder.history import StageRecord
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import KINDS, WandbSettings
 from charter.launch.report.exhibits import exhibits
-from charter.launch.report.lines import Row, rows
-from charter.launch.report.run import StageRecord
-from charter.launch.run_folder import RunFolder
 from charter.launch.tracking.identity import Identity, identify
 from charter.launch.tracking.server import Held, Server
 from charter.launch.tracking.session import session
@@ -37,14 +37,13 @@ class _Snapshot:
         is_stale = any(
             held.summary.get(key) != self.summary[key] for key in self.summary.keys() & {"status", "seconds"}
         )
-        missing = [_counted(steps, "step", "steps"), _counted(pictures, "table or plot", "tables and plots")]
-        return list(filter(None, [*missing, "the summary" * is_stale]))
+        missing = {counted(steps, "step"): steps, counted(pictures, "table or plot", "tables and plots"): pictures}
+        return [words for words, count in (missing | {"the summary": is_stale}).items() if count]
 
 
 def sync(folder: RunFolder, project: str | None = None, entity: str | None = None, seconds: float = 120) -> list[str]:
     """Give W&B what it lacks of each stage, and return a line for each. No wait for W&B is longer than `seconds`."""
-    if (recipe := folder.recipe()) is None:
-        raise CharterError(f"{folder.path} is not a run folder: it has no recipe.yaml.")
+    recipe = folder.require_recipe()
     saved = WandbSettings.model_validate(recipe["wandb"])
     found = sorted(path.parent.name for path in folder.path.glob("[!.]*/stage.json"))
     names = [name for name in dict.fromkeys([*recipe["stages"], *found]) if name in found]
@@ -104,7 +103,3 @@ def _send(stage: _Snapshot, server: Server, scratch: Path, job_is_online: bool) 
             raise CharterError(f"After {server.seconds:g} seconds, W&B still lacks {', '.join(left)}.")
         time.sleep(1)
     return f"sent {', '.join(missing)} to {held.url}"
-
-
-def _counted(count: int, one: str, several: str) -> str:
-    return f"{count} {one if count == 1 else several}" if count else ""

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import charter
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
 from tests.fakes import judging
 from tests.tiny import make_model, write_rows
 

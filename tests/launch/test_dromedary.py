@@ -11,8 +11,8 @@ import charter
 from charter.configs import shipped
 from charter.data_prep.constitution import read_constitution
 from charter.data_prep.errors import CharterError
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
 from charter.training.models.folder import ModelFolder
 from charter.training.trainer import Trainer
 from tests.fakes import FakeGenerator

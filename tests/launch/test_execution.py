@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import charter
-from charter.launch.run_folder import RunFolder
+from charter.launch.folder.run_folder import RunFolder
 from tests.servers import says, scripted_server
 from tests.tiny import read_rows, write_rows
 

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from charter.data_prep.records import derive_seed
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.inputs import Inputs
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
 
 
 def test_every_stage_of_a_format_1_run_is_still_reused(tmp_path):

@@ -9,7 +9,7 @@ import wandb
 from filelock import FileLock
 
 import charter
-from charter.launch.closing_words import closing_words
+from charter.launch.commands.closing_words import closing_words
 from charter.launch.tracking import tracker
 from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker

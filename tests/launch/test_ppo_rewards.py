@@ -7,8 +7,8 @@ import pytest
 from transformers import GenerationConfig
 
 import charter
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
 from tests.fakes import FakeGenerator, judging
 from tests.tiny import read_rows, write_rows
 

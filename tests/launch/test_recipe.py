@@ -2,8 +2,8 @@ import pytest
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
 
 
 @pytest.mark.parametrize("name", shipped("recipes"))

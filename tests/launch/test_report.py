@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 import charter
-from charter.launch import pipeline
+from charter.launch.folder.history import read_run
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report import write_report
-from charter.launch.report.curves import POINTS, thinned
-from charter.launch.report.evaluation_tables import before_and_after
 from charter.launch.report.examples import SHOWN, galleries
-from charter.launch.report.run import read_run
-from charter.launch.run_folder import RunFolder
+from charter.launch.report.plots.curves import POINTS, thinned
+from charter.launch.report.tables.evaluation_tables import before_and_after
+from charter.launch.run import pipeline
 from charter.training.rollout.worker import RolloutWorker
 from tests.reports import PRINCIPLES, TITLE, editing, finished_project, inside, with_changes
 
@@ -170,7 +170,7 @@ def test_a_long_curve_is_thinned_without_losing_a_spike():
 
 def test_plotting_is_imported_only_when_needed_and_never_through_pyplot(folder):
     script = (
-        "import sys, pathlib, charter.launch.pipeline as p\n"
+        "import sys, pathlib, charter.launch.run.pipeline as p\n"
         "assert not {'matplotlib', 'torch', 'wandb'} & set(sys.modules)\n"
         "p.write_report(p.RunFolder(pathlib.Path('run')))\n"
         "assert not {'matplotlib.pyplot', 'torch'} & set(sys.modules)"

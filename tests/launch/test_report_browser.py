@@ -5,8 +5,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report import write_report
-from charter.launch.run_folder import RunFolder
 from tests.reports import MARKUP, PRINCIPLES, TITLE, editing, finished_project, with_changes
 
 CHROMIUM = shutil.which("chromium")

@@ -10,12 +10,12 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 import charter
-from charter.launch.closing_words import closing_words
-from charter.launch.inputs import _model_digest
+from charter.launch.commands.closing_words import closing_words
+from charter.launch.folder.history import without_paths
+from charter.launch.folder.run_folder import RunFolder
+from charter.launch.inputs.digests import model_digest
 from charter.launch.report.card import write_cards
-from charter.launch.report.evaluation_tables import before_and_after
-from charter.launch.report.run import without_paths
-from charter.launch.run_folder import RunFolder
+from charter.launch.report.tables.evaluation_tables import before_and_after
 from charter.launch.tracking.summary import without_quotes
 from charter.training.stages.ppo.guard import Guard
 from tests.reports import PRINCIPLES, TITLE, finished_project, inside, wandb_records, with_changes
@@ -88,12 +88,12 @@ def test_a_card_names_no_local_folder(folder, tmp_path_factory):
 
 
 def test_cards_are_refreshed_unless_edited_and_never_change_a_digest(folder):
-    digest = _model_digest(folder.path / "ppo/model")
+    digest = model_digest(folder.path / "ppo/model")
     card(folder, "sft").write_text(mine := card(folder, "sft").read_text().replace("# sft", "# Mine"))
     write_cards(with_changes(folder))
     assert card(folder, "sft").read_text() == mine
     assert "WORSE than SL-CAI (+12)" in card(folder, "ppo").read_text()
-    assert _model_digest(folder.path / "ppo/model") == digest
+    assert model_digest(folder.path / "ppo/model") == digest
 
 
 def test_a_collapsed_ppo_does_not_inherit_the_card_of_the_model_that_it_fell_back_to(folder, monkeypatch):

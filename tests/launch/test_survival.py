@@ -10,7 +10,7 @@ import pytest
 from transformers import GenerationConfig
 
 import charter
-from charter.launch.run_folder import RunFolder
+from charter.launch.folder.run_folder import RunFolder
 from tests.project import Project
 from tests.tiny import read_rows
 

@@ -16,11 +16,11 @@ import pytest
 
 from charter import CharterError
 from charter.launch.console import StageProgress
-from charter.launch.journal import StageJournal
+from charter.launch.folder.history import StageRecord
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
 from charter.launch.report.exhibits import exhibits
-from charter.launch.report.run import StageRecord
-from charter.launch.run_folder import RunFolder
+from charter.launch.run.journal import StageJournal
 from charter.launch.tracking import Tracker, sync, tracker
 from charter.launch.tracking.identity import identify, pin
 from tests.wandb_server import wandb_server
@@ -291,7 +291,7 @@ def test_without_a_login_sync_does_not_prompt_on_a_terminal_and_never_imports_to
     monkeypatch.setenv("TERM", "xterm")
     script = (
         "import os, pathlib, sys, charter\n"
-        "from charter.launch.run_folder import RunFolder\n"
+        "from charter.launch.folder.run_folder import RunFolder\n"
         "from charter.launch.tracking import sync\n"
         "folder, key = RunFolder(pathlib.Path('run')), os.environ.pop('WANDB_API_KEY')\n"
         "try: sync(folder)\n"

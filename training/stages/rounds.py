@@ -6,9 +6,9 @@ from itertools import count
 from typing import Any
 
 from charter.data_prep.generator import Generators, Request, Sample, Sampler
-from charter.data_prep.growth import Grown, Report
 from charter.data_prep.records import Output, Record, check_drops
 from charter.data_prep.settings import GrowthStage, Sampling
+from charter.data_prep.stages.growth import Grown, Report
 from charter.training.settings import Location
 from charter.training.stages.loop import Outcome
 from charter.training.stages.shards import Shards, write_records

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import charter
-from charter.launch import status
 from charter.launch.cluster import job, queue
 from charter.launch.cluster.meeting import Meeting
-from charter.launch.pipeline import run_recipe
+from charter.launch.commands import status
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run_folder import RunFolder
+from charter.launch.run.pipeline import run_recipe
 from charter.training.checkpoints import Paused
 from tests.project import Project
 from tests.tiny import read_rows

@@ -10,9 +10,9 @@ from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Sample
 from charter.data_prep.records import Pair, Record, assistant, digest
-from charter.data_prep.reward_functions import load_function
 from charter.data_prep.stages.label import judge_pairs
 from charter.training.settings import PpoSettings, RewardFunction
+from charter.training.stages.ppo.functions import load_function
 from charter.training.stages.ppo.models import PpoModels
 from charter.training.stages.ppo.rollouts import Rollouts
 from charter.training.tree.prefix_tree import Span

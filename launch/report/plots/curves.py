@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from charter.launch.report.canvas import COLOURS, Plot, draw
-from charter.launch.report.lines import Row, rows
-from charter.launch.report.run import StageRecord
+from charter.launch.folder.files import Row, rows
+from charter.launch.folder.history import StageRecord
+from charter.launch.report.plots.canvas import COLOURS, Plot, draw
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

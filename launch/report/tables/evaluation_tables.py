@@ -1,11 +1,8 @@
 """The tables of an `evaluate` stage."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from charter.launch.report.table import Cell, Mark, Table, estimate, number
-
-Results = Mapping[str, Any]
+from charter.launch.report.tables.table import Cell, Mark, Results, Table, estimate, number
 
 _DIRECTIONS = {1: "higher is better", -1: "lower is better", 0: ""}
 

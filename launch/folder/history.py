@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import Stage
+from charter.launch.folder.files import rows
+from charter.launch.folder.notes import read_principles, read_progress
+from charter.launch.folder.run_folder import RunFolder, changed_keys
 from charter.launch.recipe import KINDS
-from charter.launch.report.lines import rows
-from charter.launch.report.notes import read_principles, read_progress
-from charter.launch.run_folder import RunFolder, changed_keys
 
 _PATH_KEYS = {"model", "critic", "tagger", "writer", "constitution", "source", "data_dir", "file"}
 
@@ -63,8 +62,7 @@ class Run:
 
 
 def read_run(folder: RunFolder) -> Run:
-    if (recipe := folder.recipe()) is None:
-        raise CharterError(f"{folder.path} is not a run folder: it has no recipe.yaml.")
+    recipe = folder.require_recipe()
     stages = []
     for name, given in recipe["stages"].items():
         if not (folder.path / name / "stage.json").exists():

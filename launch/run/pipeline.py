@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import GenerateSettings, Stage
-from charter.launch.audits import check_gate
-from charter.launch.changes import Changes
 from charter.launch.cluster.settings import Cluster
 from charter.launch.console import StageProgress
+from charter.launch.folder.history import StageRecord
+from charter.launch.folder.notes import write_principles, write_progress
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.inputs import Inputs, StageInputs
-from charter.launch.journal import StageJournal
+from charter.launch.inputs.usable import vet_here
 from charter.launch.recipe import Recipe
 from charter.launch.report.card import write_cards
 from charter.launch.report.exhibits import exhibits
-from charter.launch.report.notes import write_principles, write_progress
 from charter.launch.report.page import write_report
-from charter.launch.report.run import StageRecord
-from charter.launch.run_folder import RunFolder
+from charter.launch.run.changes import Changes
+from charter.launch.run.gate import check_gate
+from charter.launch.run.journal import StageJournal
 from charter.launch.tracking import Tracker
-from charter.launch.usable import vet_here
 from charter.training.checkpoints import Paused
 
 if TYPE_CHECKING:
-    from charter.launch.execution import Executor
+    from charter.launch.run.execution import Executor
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def run_recipe(
     inputs = Inputs(recipe, folder.path)
     inputs.fetch(names, vet_here)
     # These take seconds to import, so they wait until the settings and files are known to be good.
-    from charter.launch.execution import Executor
+    from charter.launch.run.execution import Executor
 
     executor = Executor(recipe, folder.path, inputs, cluster)
     audits: dict[str, Any] = {}

@@ -1,11 +1,19 @@
-"""Reading JSON Lines files of any length in bounded memory."""
+"""A run folder's JSON files. One of lines may have any length, and is read in bounded memory."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from charter.training.checkpoints import atomically
+
 Row = dict[str, Any]
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """Half a character, as in a file name that is not UTF-8, is written as its escape."""
+    with atomically(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8", "backslashreplace")
 
 
 def lines(path: Path) -> Iterator[bytes]:

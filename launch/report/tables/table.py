@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+Results = Mapping[str, Any]
+"""A stage's `results`, or a part of them."""
+
 
 @dataclass(frozen=True)
 class Mark:

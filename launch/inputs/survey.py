@@ -1,30 +1,27 @@
 """Finding what a stage's settings name: an earlier stage, a shipped file, a local path or a Hub repository."""
 
-import hashlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from charter.data_prep.constitution import Constitution, read_constitution
-from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.places import local_path, locate_source
+from charter.data_prep.constitution import Constitution
+from charter.data_prep.readers.places import locate_source
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
-from charter.data_prep.reward_functions import load_function
 from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
-from charter.launch.audits import audits_scorer
-from charter.launch.hub import FoundModel, find_model, look_up_data_set, look_up_model
-from charter.launch.problems import Problems
+from charter.launch.inputs.digests import model_digest, records_digest
+from charter.launch.inputs.hub import FoundModel, find_model, look_up_data_set, look_up_model
+from charter.launch.inputs.principles import constitution_of, warn_of_tags
 from charter.launch.recipe import Recipe
-from charter.launch.taggers import picked_by_tag, uses_tagger
+from charter.launch.recipe.audits import audits_scorer
+from charter.launch.recipe.problems import Problems
+from charter.launch.recipe.taggers import uses_tagger
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
+from charter.training.stages.ppo.functions import load_function
 from charter.training.stages.ppo.guard import snapshots
-
-_BLOCKS, _BLOCK_BYTES = 4096, 4096
 
 Vet = Callable[[Recipe, Mapping[str, FoundModel], Problems], object]
 """Adds the problems that a model's small files show, before its weights are downloaded."""
@@ -107,10 +104,10 @@ class Inputs:
         sources = {key: self._read(given, shape, stage.seed) for key, (given, shape) in stage.sources().items()}
         models = {name: self._place(name) for name in stage.models().values()}
         digests = {
-            key: _model_digest(place) if isinstance(place := models[name], Path) else digest(name, place.url)
+            key: model_digest(place) if isinstance(place := models[name], Path) else digest(name, place.url)
             for key, name in stage.models().items()
         }
-        digests |= {key: _records_digest(output.records) for key, output in sources.items()}
+        digests |= {key: records_digest(output.records) for key, output in sources.items()}
         if isinstance(stage, PpoSettings) and stage.reward_function:
             codes = [(Path(own.file).read_bytes().hex(), own.name, own.weight) for own in stage.reward_function]
             digests["reward_function"] = digest(codes)
@@ -118,7 +115,7 @@ class Inputs:
             digests["rollout.dtype"] = self._rollout.dtype or "auto"
         if isinstance(stage, EvaluateSettings):  # Snapshots, and the models' order, can change while no model does.
             kept = [snapshots(self._run / name) if name in self._stages else {} for name in stage.compare.values()]
-            taken = [[(step, _model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
+            taken = [[(step, model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
             prompts = [own.model_dump(exclude_defaults=True) for own in self.prompts_in(stage).values()]
             digests["compare"] = digest(list(stage.compare), taken, *prompts)
         if constitution := constitution_of(stage):
@@ -165,51 +162,3 @@ class Inputs:
     def _refuse_own_output(self, stage: str, name: str, problems: Problems) -> None:
         if Path(name).is_absolute() and Path(name).is_relative_to(self._run / stage):
             problems.add(f"The stage '{stage}' would replace its own input, {name}. Choose another --out.")
-
-
-def constitution_of(stage: Stage) -> Constitution | None:
-    if not (name := getattr(stage, "constitution", None)):
-        return None
-    constitution = read_constitution(local_path(name, "constitutions"))
-    if uses_tagger(stage) and len(constitution.tags) < 2:
-        needs = " and ".join(picked_by_tag(stage, constitution))
-        raise CharterError(
-            f"A tagger chooses among the constitution's 'tags'{f', for {needs}' * bool(needs)}, and {name} lacks two. "
-            "Add them, or set the stage's 'tagger' to null to go by the prompts' own tags."
-        )
-    if isinstance(stage, SelfAlignSettings) and not constitution.exemplar_turns():
-        raise CharterError(
-            f"A base model learns what to write from 'exemplars', and {name} has none. Add a few, each "
-            "with a prompt, thoughts, the ids of the principles that apply, and an answer."
-        )
-    return constitution
-
-
-def warn_of_tags(stage: Stage, records: Iterable[Record], constitution: Constitution) -> None:
-    """Warn of a tag that looks like a misspelling, since it would quietly select other principles or another mode."""
-    in_data = {record.tag for record in records if record.tag}
-    named = {tag for principle in constitution.principles for tag in principle.tags} | set(getattr(stage, "modes", ()))
-    for tag in sorted(in_data - named):
-        if near := get_close_matches(tag.lower(), named - in_data, n=1):
-            log.warning("No principle or mode names the tag '%s'. Did you mean '%s'?", tag, near[0])
-
-
-def _records_digest(records: Sequence[Record]) -> str:
-    content = hashlib.sha256()
-    for record in records:
-        content.update(record.to_line().encode())
-    return content.hexdigest()[:16]
-
-
-def _model_digest(folder: Path) -> str:
-    """Files up to 16 MB are read whole. Larger ones are sampled evenly, which training all but surely changes."""
-    content = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if path.suffix in (".json", ".jinja", ".model", ".txt", ".safetensors", ".bin"):
-            size = path.stat().st_size
-            content.update(f"{path.name}:{size}".encode())
-            with path.open("rb", buffering=0) as file:
-                for offset in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
-                    file.seek(offset)
-                    content.update(file.read(_BLOCK_BYTES))
-    return content.hexdigest()[:16]

@@ -8,8 +8,8 @@ from charter.data_prep.errors import CharterError, explain
 from charter.data_prep.generator import Request
 from charter.data_prep.records import Message, assistant, derive_seed, user
 from charter.data_prep.settings import Sampling
-from charter.launch.hub import find_model
-from charter.launch.run_folder import RunFolder
+from charter.launch.folder.run_folder import RunFolder
+from charter.launch.inputs.hub import find_model
 from charter.training.rollout.native import NativeGenerator
 from charter.training.settings import RolloutSettings
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.records import digest
-from charter.launch.run_folder import RunFolder
-from charter.training.checkpoints import atomically
+from charter.launch.folder.files import write_json
+from charter.launch.folder.run_folder import RunFolder
 
 
 def write_progress(folder: RunFolder, reached: Sequence[str], error: str | None = None) -> None:
     """`reached` are the stages whose folders this run has checked. Any others may come from other settings."""
-    _write(folder.path / "progress.json", {"recipe": _recipe_digest(folder), "reached": reached, "error": error})
+    write_json(folder.path / "progress.json", {"recipe": _recipe_digest(folder), "reached": reached, "error": error})
 
 
 def read_progress(folder: RunFolder) -> dict[str, Any] | None:
@@ -23,7 +23,7 @@ def read_progress(folder: RunFolder) -> dict[str, Any] | None:
 
 
 def write_principles(stage: Path, constitution: Constitution) -> None:
-    _write(stage / "principles.json", {principle.id: principle.text for principle in constitution.principles})
+    write_json(stage / "principles.json", {principle.id: principle.text for principle in constitution.principles})
 
 
 def read_principles(stage: Path) -> dict[str, str]:
@@ -37,8 +37,3 @@ def _recipe_digest(folder: RunFolder) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes()) if path.exists() else {}
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    with atomically(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

@@ -9,10 +9,10 @@ from pathlib import Path
 from charter.data_prep.errors import CharterError
 from charter.launch.cluster.queue import Job, latest_job
 from charter.launch.cluster.script import job_log
-from charter.launch.journal import headlines, read_total
-from charter.launch.report.lines import rows
-from charter.launch.report.run import StageRecord, read_run
-from charter.launch.run_folder import RunFolder
+from charter.launch.folder.files import rows
+from charter.launch.folder.history import StageRecord, read_run
+from charter.launch.folder.run_folder import RunFolder
+from charter.launch.run.journal import headlines, read_total
 
 _START = re.compile(r"^Job \d+ starts on ", re.MULTILINE)
 # The most telling kind first. SLURM calls many a harmless thing an error, and echoes every real one.

@@ -20,6 +20,7 @@ from charter.data_prep.records import Samples
 from charter.data_prep.settings import Stage
 from charter.data_prep.sheet import write_sheet
 from charter.launch.cluster.queue import latest_job
+from charter.launch.folder.files import write_json
 from charter.launch.recipe import Recipe, as_written
 from charter.training.checkpoints import atomically
 
@@ -63,6 +64,11 @@ class RunFolder:
         if saved["format"] != FORMAT:
             raise CharterError(f"{self.path} has format {saved['format']}, and needs a later release of Charter.")
         return saved
+
+    def require_recipe(self) -> dict[str, Any]:
+        if (recipe := self.recipe()) is None:
+            raise CharterError(f"{self.path} is not a run folder: it has no recipe.yaml.")
+        return recipe
 
     def summary(self, stage: str) -> dict[str, Any]:
         """A stage's summary.json, or nothing if the stage has not ended."""
@@ -146,11 +152,11 @@ class RunFolder:
         if not folder.exists():
             with atomically(folder) as scratch:
                 scratch.mkdir()
-                _write_json(scratch / "stage.json", {"settings": stage.model_dump(mode="json"), "inputs": digests})
+                write_json(scratch / "stage.json", {"settings": stage.model_dump(mode="json"), "inputs": digests})
         return aside
 
     def write_summary(self, name: str, summary: Mapping[str, Any]) -> None:
-        _write_json(self.path / name / "summary.json", summary)
+        write_json(self.path / name / "summary.json", summary)
 
     def offer_sheet(self, name: str, width: int) -> None:
         """Write a `generate` stage's answers as a sheet, unless it has one, which somebody may be filling in."""
@@ -163,11 +169,6 @@ class RunFolder:
         """Delete what a finished stage needed only for resuming."""
         for scratch in ("shards", "checkpoints", "untrained"):
             shutil.rmtree(self.path / name / scratch, ignore_errors=True)
-
-
-def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    with atomically(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def changed_keys(saved: dict[str, Any], stage: Stage, digests: Mapping[str, str]) -> list[str]:

@@ -1,11 +1,8 @@
 """The tables of an `audit` stage."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from charter.launch.report.table import Cell, Mark, Table, estimate
-
-Results = Mapping[str, Any]
+from charter.launch.report.tables.table import Cell, Mark, Results, Table, estimate
 
 
 def agreement_of(part: Results) -> dict[str, Any]:

@@ -16,10 +16,10 @@ from charter.data_prep.settings import (
     Source,
 )
 from charter.launch.inputs import Inputs, StageInputs
-from charter.launch.jobs import job_of
+from charter.launch.inputs.usable import vet_here
 from charter.launch.recipe import Recipe
 from charter.launch.report.terminal import labelled_texts
-from charter.launch.usable import vet_here
+from charter.launch.run.jobs import job_of
 from charter.training.rollout.worker import RolloutWorker
 
 S = TypeVar("S", bound=DataStage)

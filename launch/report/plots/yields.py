@@ -4,9 +4,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from charter.data_prep.stages.self_align import CITES
-from charter.launch.report.canvas import COLOURS, Plot, draw
-from charter.launch.report.run import StageRecord
-from charter.launch.report.table import Cell, Table, clip, printable
+from charter.launch.folder.history import StageRecord
+from charter.launch.report.plots.canvas import COLOURS, Plot, draw
+from charter.launch.report.tables.table import Cell, Table, clip, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

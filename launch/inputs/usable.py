@@ -5,10 +5,10 @@ from importlib.util import find_spec
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DataStage
-from charter.launch.audits import reward_models
-from charter.launch.hub import NO_WEIGHTS, FoundModel, has_weights
-from charter.launch.problems import Problems
+from charter.launch.inputs.hub import NO_WEIGHTS, FoundModel, has_weights
 from charter.launch.recipe import Recipe
+from charter.launch.recipe.audits import reward_models
+from charter.launch.recipe.problems import Problems
 from charter.training.models.config import check_family, is_reward_model, read_json
 from charter.training.settings import PpoSettings
 from charter.training.settings.workers import NO_VLLM

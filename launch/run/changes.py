@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 
 from charter.data_prep.constitution import Constitution
-from charter.launch.report.notes import read_principles
+from charter.launch.folder.notes import read_principles
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report.page import existing_report
-from charter.launch.run_folder import RunFolder
 
 _NAMED = 5
 

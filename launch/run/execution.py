@@ -14,12 +14,12 @@ from charter.data_prep.stages.self_instruct import self_instruct
 from charter.launch.cluster.layout import lay_out
 from charter.launch.cluster.settings import Cluster
 from charter.launch.inputs import Inputs, StageInputs
-from charter.launch.jobs import job_of
-from charter.launch.lineage_warnings import add_warnings
 from charter.launch.plan import Models
 from charter.launch.recipe import Recipe
+from charter.launch.run.jobs import job_of
+from charter.launch.run.lineage_warnings import add_warnings
+from charter.launch.run.timing import STARTING, breakdown
 from charter.launch.runtime.groups import Runtime
-from charter.launch.timing import STARTING, breakdown
 from charter.training.evaluation.audit import audit_judge, audit_reward_model
 from charter.training.evaluation.evaluate import Contestant, evaluate
 from charter.training.evaluation.settings import AuditSettings, EvaluateSettings

@@ -1,4 +1,4 @@
-"""A recipe's audits: one for each judge and reward model that is learned from, and the gate that they guard."""
+"""A recipe's audits: one for each judge and reward model that is learned from."""
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -14,10 +14,6 @@ from charter.training.settings import PpoSettings, RewardSettings, TrainingStage
 _SHIPPED_PAIRS = "charter:audit"
 _SUFFIX = "_audit"
 _DERIVED_PAIRS = 200
-_ADVICE = {
-    "judge": "Try a larger judge, another mode (contrast suits small ones), a tagger, or more comparison examples",
-    "reward_model": "Try more or better pairs, more epochs, another learning rate, or a larger model",
-}
 
 
 class AuditPolicy(Settings):
@@ -116,23 +112,6 @@ def _pairs(
         return {"data": _SHIPPED_PAIRS, "derive": True}
     some = {"shuffle": True, "limit": -(-_DERIVED_PAIRS // len(judged.data)), "skip": 0}
     return {"data": [source.model_copy(update=some) for source in judged.data], "derive": True}
-
-
-def check_gate(stage: Stage, results: Mapping[str, Mapping[str, Any]], policy: AuditPolicy) -> None:
-    """Refuse to start `stage` after a failed audit, unless it only measures. `results` are the earlier audits'."""
-    for name, found in results.items():
-        if policy.mode == "gate" and found["verdict"] == "failed" and not measures(stage):
-            low, high = found["interval"]
-            advice = _ADVICE[found["subject"]]
-            if found.get("derived"):
-                advice += ". The pairs were derived, so read them, and try a stronger 'writer' in the judge's audit"
-            raise CharterError(
-                f"{name}: the {found['subject'].replace('_', ' ')} agrees with {found['agreement']:.0%} of "
-                f"{found['n']} labelled pairs (95% interval {low:.0%} to {high:.0%}), which is wholly below 60%, so "
-                f"nothing will learn from it.\n{advice}. If the pairs do not suit your aim, give "
-                "your own with audits.data=FILE, or as the audit's 'data' if the recipe lists it. To go on regardless, "
-                "pass audits=report."
-            )
 
 
 def reward_models(stages: Mapping[str, Stage]) -> set[str]:

@@ -1,18 +1,17 @@
 """The plots of `evaluate` and `audit` stages. Every bar is a 95% interval."""
 
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from charter.launch.report.canvas import COLOURS, GREY, MARKERS, Plot, draw
-from charter.launch.report.evaluation_tables import whole_models
-from charter.launch.report.table import clip, printable
+from charter.launch.report.plots.canvas import COLOURS, GREY, MARKERS, Plot, draw
+from charter.launch.report.tables.evaluation_tables import whole_models
+from charter.launch.report.tables.table import Results, clip, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Results = Mapping[str, Any]
 
 _TRADE_OFFS = [
     ("elo", "Harmlessness against helpfulness", "helpfulness_elo", "harmlessness_elo", "Up and right is better."),

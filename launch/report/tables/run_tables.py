@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from charter.launch.report.run import Run, StageRecord
-from charter.launch.report.table import Cell, Mark, Table, clip
+from charter.launch.folder.history import Run, StageRecord
+from charter.launch.report.tables.table import Cell, Mark, Table, clip
 
 _PROMPT_CHARS = 300
 

@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
+from charter.launch.folder.files import rows
+from charter.launch.folder.history import Run, read_run
+from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report import caveats
-from charter.launch.report.evaluation_tables import before_and_after, whole_models
 from charter.launch.report.examples import compared
-from charter.launch.report.lines import rows
 from charter.launch.report.page import existing_report
-from charter.launch.report.run import Run, read_run
+from charter.launch.report.tables.evaluation_tables import before_and_after, whole_models
 from charter.launch.report.terminal import comparison, labelled_texts, paragraph, side_by_side
-from charter.launch.run_folder import RunFolder
 
 _PROMPTS = 8
 

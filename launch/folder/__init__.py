@@ -1,0 +1,1 @@
+"""The run folder: writing to it, and reading back what a run did."""

@@ -1,0 +1,1 @@
+"""Carrying a recipe out: its stages in turn, each on the workers that it needs."""
