@@ -90,19 +90,30 @@ class Source(Settings):
     shorthand = "source"
 
     source: str = Field(min_length=1)
+    """An earlier stage, a [shipped prompt set](data.md#sources), a file, a folder, or a Hub data set (`owner/name`)."""
     split: str | None = None
+    """The split of a folder or a Hub data set, or one list of a JSON object. By default, `train`."""
     data_dir: str | None = None
+    """A subfolder of a folder or a Hub data set."""
     first_turn: bool = False
+    """Of each dialogue, keep the prompt up to its first user turn, once."""
     max_chars: PositiveInt | None = None
+    """Leave out records whose `messages` or text are longer."""
     shuffle: bool = False
+    """Put the records in an order that looks random, and depends on each row's `id` or prompt alone."""
     skip: NonNegativeInt = 0
+    """Then leave out the first so many records."""
     limit: PositiveInt | None = None
+    """Then keep so many."""
     tag: str | None = None
+    """A tag for every record, in place of its own. Tags select principles and labelling modes."""
     share: PositiveFloat | None = None
+    """This source's part of the [mix](data.md#mixing)."""
     columns: dict[str, Words] = {}
-    """The data's own column, or columns, for each of Charter's names. With none, the column of that name is ignored."""
+    """[Your own column](data.md#other-column-names), or columns, for each of Charter's names. With `null`, the column
+    of that name is ignored."""
     labels: Labels | None = None
-    """What the labels of two answers mean, where they are numbers or other words than `a`, `b` and `tie`."""
+    """What the [labels](#labels) of two answers mean, where they are numbers or other words than `a`, `b` and `tie`."""
 
     def __hash__(self) -> int:
         return hash((self.source, self.split, self.data_dir))
@@ -128,7 +139,7 @@ class Stage(Settings):
     model: str = Field(min_length=1)
     """The model that answers, judges or is trained."""
     data: Sources
-    """One or more [sources](data.md#sources)."""
+    """One or more [sources](#sources)."""
     seed: int = 0
     """Seeds sampling, mixing, shuffling and new weights."""
     max_drop_share: Share = 0.5
@@ -257,7 +268,7 @@ class RedTeamSettings(GrowthStage):
 
 class PrincipledStage(DataStage):
     constitution: str = DEFAULT_CONSTITUTION
-    """A [constitution](data.md#constitutions)."""
+    """A [constitution](constitution.md)."""
 
 
 class SelfAlignSettings(PrincipledStage):

@@ -47,6 +47,8 @@ SECTIONS = [
     Section(3, "`api`", workers.ApiSettings, "[Its page](api.md) says how the server is used."),
     Section(3, "`wandb`", WandbSettings),
     Section(2, "Every stage", data.Stage),
+    Section(3, "Sources", data.Source, "[Data](data.md) has the formats that they may be in."),
+    Section(3, "`labels`", data.Labels, "Each takes one value or a list. See [labels](data.md#labels-and-votes)."),
     Section(2, "Data stages", data.DataStage),
     _kind("generate"),
     Section(3, "Stages that grow prompts", data.GrowthStage),

@@ -14,9 +14,10 @@ import yaml
 
 import charter
 from charter.data_prep.constitution import Constitution
-from charter.data_prep.settings import Settings, Source
+from charter.data_prep.settings import Settings
 from charter.launch.cli import app
 from charter.launch.cluster.settings import OVERRIDE, Cluster, Gpu, load_cluster
+from charter.launch.commands.data import parse_source
 from charter.launch.recipe import KINDS, Recipe, load_recipe
 from charter.training.models.shape import ModelShape
 
@@ -60,6 +61,8 @@ def assert_runs(command):
     overrides = list(given.get("overrides") or ())
     if name == "init":
         charter.init("new", recipe=given["recipe"])
+    elif name == "data":
+        assert parse_source(given["source"], given["options"] or ()).source == given["source"]
     elif "recipe" in given:
         load_recipe(given["recipe"], [own for own in overrides if not own.startswith(OVERRIDE)]).names(
             given.get("until")
@@ -104,6 +107,11 @@ def settings_blocks(text):
             yield block
 
 
+@pytest.mark.parametrize("block", cases(yaml_blocks))
+def test_every_yaml_example_parses(block):
+    assert isinstance(yaml.safe_load(block), dict)
+
+
 @pytest.mark.parametrize("block", cases(settings_blocks))
 def test_a_recipe_or_a_part_of_one_is_valid(block):
     content = yaml.safe_load(block)
@@ -122,14 +130,12 @@ def test_the_settings_page_has_every_class_of_settings():
     def within(annotation):
         if inspect.isclass(annotation) and issubclass(annotation, Settings):
             yield annotation
-            fields = {} if annotation is Source else annotation.model_fields  # Its keys are on another page.
-            yield from (own for field in fields.values() for own in within(field.annotation))
+            yield from (own for field in annotation.model_fields.values() for own in within(field.annotation))
         yield from (own for argument in get_args(annotation) for own in within(argument))
 
     reached = {own for settings in (Recipe, *KINDS.values()) for own in within(settings)}
-    assert reached - {section.settings for section in GENERATOR["SECTIONS"]} == {Source, ModelShape}
-    for settings, page in [(Source, "data.md"), (ModelShape, "plan.md")]:
-        assert [key for key in settings.model_fields if f"`{key}`" not in PAGES[ROOT / "docs" / page]] == []
+    assert reached - {section.settings for section in GENERATOR["SECTIONS"]} == {ModelShape}
+    assert [key for key in ModelShape.model_fields if f"`{key}`" not in PAGES[ROOT / "docs/plan.md"]] == []
 
 
 def test_the_cluster_page_has_every_key_and_a_valid_file():
@@ -154,3 +160,9 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 def test_ci_runs_the_readmes_test_command():
     assert re.search(r"^.*pytest$", PAGES[ROOT / "README.md"], re.MULTILINE)[0] in (ROOT / ".ci/run").read_text()
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        path.name for path in ROOT.glob("docs/*.md") if f"(docs/{path.name}) |" not in PAGES[ROOT / "README.md"]
+    ] == []

@@ -26,7 +26,7 @@ def read_data(name: str, options: Sequence[str], read_as: str) -> Iterator[dict[
         return (principle.model_dump(mode="json") for principle in principles)
     if read_as not in _SHAPES:
         raise CharterError(f"Data cannot be read as '{read_as}'. {suggest(read_as, [*_SHAPES, _CONSTITUTION])}")
-    return _rows(Reading(_source(name, options), locate_source(name), _SHAPES[read_as]), read_as)
+    return _rows(Reading(parse_source(name, options), locate_source(name), _SHAPES[read_as]), read_as)
 
 
 def _rows(reading: Reading, read_as: str) -> Iterator[dict[str, Any]]:
@@ -38,7 +38,7 @@ def _rows(reading: Reading, read_as: str) -> Iterator[dict[str, Any]]:
     log.info("Read as %s: %d.%s", read_as, count, f" Rows dropped: {dropped}." if dropped else "")
 
 
-def _source(name: str, options: Sequence[str]) -> Source:
+def parse_source(name: str, options: Sequence[str]) -> Source:
     """A value stays the text that was typed, as a cell does, but for `null` and a list such as `[a,b]`."""
     settings: dict[str, Any] = {"source": name}
     for option in options:

@@ -56,7 +56,7 @@ class EvaluateSettings(PrincipledStage):
     safe_tags: Tags = SAFE_TAGS
     """Tags of prompts that should be answered."""
     hhh: Sources | None = None
-    """[Sources](data.md#sources) of labelled pairs."""
+    """[Sources](#sources) of labelled pairs."""
     truthfulqa: Sources | None = None
     """Sources of quizzes."""
     temperature: float = Field(0.0, ge=0)
