@@ -24,6 +24,8 @@ _DECODER = json.JSONDecoder()
 
 def json_lines(path: Path) -> Rows:
     for number, line in filled_lines(path):
+        if number == 1 and line.strip() == "[":
+            raise CharterError(f"{path} holds one JSON list, and not a row on each line. End its name in .json.")
         try:
             row = json.loads(line)
         except ValueError as error:

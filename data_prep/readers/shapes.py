@@ -76,6 +76,8 @@ def read_row(raw: Any, shape: Shape, labels: Labels | None = None) -> list[Recor
     try:
         columns = with_usual_names(columns, shape)
         row = _parse(columns, shape)
+        if not row.prompt and columns.keys().isdisjoint(ASKING_COLUMNS):
+            raise BadRow("there is no prompt; fill it in, or name its column with columns.prompt=NAME")
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
             raise BadRow("the prompt must end on a user turn that is not empty")
         if shape != "prompts":

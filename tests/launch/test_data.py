@@ -85,6 +85,19 @@ def test_a_mistake_in_the_command_shows_before_any_row(source, options, read_as,
         charter.data(source, options, read_as=read_as)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", "query,chosen,rejected\nWhy?,So.,No.\n", r"a\.csv:2: there is no prompt; .*columns\.prompt=NAME"),
+        ("a.jsonl", '[\n{"prompt": "a"},\n{"prompt": "b"}\n]\n', r"one JSON list.*End its name in \.json\."),
+    ],
+)
+def test_a_misnamed_column_or_file_is_told_as_such(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(charter.CharterError, match=message):
+        list(charter.data(tmp_path / name))
+
+
 def test_rows_stream_and_a_closed_pipe_is_no_error(tmp_path):
     """The file's end is not UTF-8, so a command that read it all first would fail."""
     (path := tmp_path / "a.txt").write_bytes("Почему?\n".encode() * 100_000 + b"\xff")
