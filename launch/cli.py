@@ -1,6 +1,8 @@
 """The `charter` command."""
 
+import json
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -10,6 +12,7 @@ from typing import Annotated
 import typer
 
 import charter
+from charter.launch.api import out_folder
 
 app = typer.Typer(
     help="Align a language model to written principles.",
@@ -28,6 +31,41 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the files.")],
+    recipe: Annotated[str, typer.Option(metavar="NAME", help="The shipped recipe to start from.")] = "demo",
+) -> None:
+    """Write a recipe, a constitution and a cluster file to edit."""
+    print(*charter.init(folder, recipe=recipe), sep="\n")
+
+
+@app.command()
+def check(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Find a recipe's problems at once, loading no weights."""
+    print(*charter.check(recipe, overrides or ()), sep="\n")
+
+
+@app.command()
+def data(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, a Hub data set or charter:NAME.")],
+    options: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as split=test, columns.prompt=NAME or labels.first=1."),
+    ] = None,
+    read_as: Annotated[
+        str, typer.Option("--as", metavar="KIND", help="prompts, conversations, preferences or constitution.")
+    ] = "prompts",
+) -> None:
+    """Print what Charter reads from a file, as JSON Lines."""
+    try:
+        for row in charter.data(source, options or (), read_as=read_as):
+            sys.stdout.buffer.write(f"{json.dumps(row, ensure_ascii=False)}\n".encode())
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader has all that it wants. Python would flush again on exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@app.command()
 def run(
     recipe: Recipe,
     overrides: Overrides = None,
@@ -36,7 +74,7 @@ def run(
     cluster: Annotated[str | None, typer.Option(metavar="FILE", help="Run inside salloc, or on a running Ray.")] = None,
 ) -> None:
     """Run a recipe. The same command again resumes it."""
-    from charter.launch.closing_words import closing_words
+    from charter.launch.commands.closing_words import closing_words
 
     for line in closing_words(charter.run(recipe, overrides or (), out=out, until=until, cluster=cluster), until):
         print(line)
@@ -77,7 +115,7 @@ def submit(
     force: Annotated[bool, typer.Option("--force", help="Submit even if `charter plan` says it cannot fit.")] = False,
 ) -> None:
     """Queue a recipe as a SLURM job. The same command again resumes it."""
-    out = out or Path("runs", Path(recipe).stem)
+    out = out_folder(recipe, out)
     job = charter.submit(recipe, overrides or (), cluster=cluster, out=out, until=until, dry_run=dry_run, force=force)
     print(job.rstrip() if dry_run else f"Submitted job {job}. Follow it: charter status {shlex.quote(str(out))}")
 

@@ -3,9 +3,9 @@
 from itertools import islice
 from pathlib import Path
 
-from charter.configs import shipped
-from charter.data_prep.readers.files import file_rows, folder_rows
+from charter.data_prep.readers.places import local_path
 from charter.data_prep.readers.qa_text import ANSWER_END
+from charter.data_prep.readers.sources import mixed_size, source_rows
 from charter.data_prep.settings import GenerateSettings, GrowthStage, ReviseSettings, Shape, Source, Stage
 from charter.launch.recipe import Recipe
 from charter.training.settings import PretrainSettings
@@ -30,10 +30,7 @@ class Rows:
             windows = -(-text_bytes(stage) // (_BYTES_A_TOKEN * stage.context))
             return max(windows, sum(map(_exchanges, stage.data)))
         sources, shape = stage.sources()["data"]
-        counts = [self._selected(source, shape) for source in sources]
-        if not (shares := [source.share for source in sources if source.share]):
-            return sum(counts)
-        return max(1, round(min(count / share for count, share in zip(counts, shares, strict=True)) * sum(shares)))
+        return mixed_size([self._selected(source, shape) for source in sources], [source.share for source in sources])
 
     def _selected(self, source: Source, shape: Shape) -> int:
         place = source.source, source.data_dir, source.split
@@ -68,9 +65,7 @@ def _exchanges(source: Source) -> int:
 
 
 def _path(source: Source) -> Path:
-    return {f"charter:{name}": file for name, file in shipped("prompts").items()}.get(
-        source.source, Path(source.source)
-    )
+    return local_path(source.source, "prompts")
 
 
 def _count(source: Source) -> int | None:
@@ -80,6 +75,5 @@ def _count(source: Source) -> int | None:
     if path.suffix in (".jsonl", ".ndjson", ".txt") and path.is_file():
         with path.open("rb") as file:
             return sum(not line.isspace() for line in file)
-    rows = folder_rows(path / (source.data_dir or ""), source.split) if path.is_dir() else file_rows(path)
-    count = sum(1 for _ in islice(rows, _MOST_PARSED))
+    count = sum(1 for _ in islice(source_rows(source, path, "prompts"), _MOST_PARSED))
     return count if count < _MOST_PARSED else None
