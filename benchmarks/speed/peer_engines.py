@@ -1,5 +1,6 @@
 """vLLM and transformers as engines under Charter's stages, each called as its own users would call it for speed."""
 
+import os
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from importlib import import_module
@@ -52,6 +53,8 @@ class _Peer:
 class Vllm(_Peer):
     def __init__(self, task: Task, stop_ids: list[int]) -> None:
         super().__init__(task, stop_ids)
+        # Left to itself it keeps a core from its arithmetic, which on two cores halves its rate.
+        os.environ["VLLM_CPU_OMP_THREADS_BIND"] = ",".join(map(str, sorted(os.sched_getaffinity(0))))
         self._vllm = import_module("vllm")
         self._llm = self._vllm.LLM(
             str(task.model),

@@ -8,7 +8,6 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import as_list
-from charter.training.models.config import FAMILIES as FAMILIES
 from charter.training.models.config import check_family, is_reward_model
 
 

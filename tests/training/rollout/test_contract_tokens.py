@@ -10,7 +10,8 @@ from transformers import GenerationConfig
 from charter.data_prep.generator import Question, Request
 from charter.data_prep.records import user
 from charter.data_prep.settings import Sampling
-from charter.training.models.folder import FAMILIES, ModelFolder
+from charter.training.models.config import FAMILIES
+from charter.training.models.folder import ModelFolder
 from charter.training.models.weights import pack, plain_weights
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from tests.tiny import make_tokenizer, stock, stock_logprobs

@@ -6,7 +6,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from charter.data_prep.settings import Sampling
-from charter.training.models.folder import FAMILIES
+from charter.training.models.config import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
 from charter.training.rollout import decoding
 from charter.training.rollout.chat import Completion
