@@ -66,7 +66,7 @@ def main() -> None:
             for missing in workloads[name].peers.keys() - peers.keys() - set(options.skip):
                 print(f"{name} is not timed against {missing}. For that, {_HOW_TO_GET[missing]}.", file=sys.stderr)
             if workloads[name].peers.keys() & peers.keys():
-                for found in compare(workloads[name], task, peers, options.search):
+                for found in compare(workloads[name], task, peers, options.search or options.device == "cuda"):
                     result = {"workload": name, "model": model, **found}
                     print(json.dumps(result) if options.json else _LINE.format(**result), flush=True)
 

@@ -9,7 +9,7 @@ import json
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import cycle, islice
@@ -21,6 +21,7 @@ import psutil
 import yaml
 
 import charter
+from benchmarks.resident import resident_gb
 
 _LONG = range(1000, 1400)
 """Characters in a pair. The range is narrow, so that ten times the rows are ten times the work."""
@@ -68,17 +69,16 @@ def _write(folder: Path, pairs: list[dict[str, Any]], model: str, rows: int) -> 
     (folder / "r.yaml").write_text(yaml.safe_dump(_recipe(model, rows), sort_keys=False))
 
 
-def _time(folder: Path, command: str) -> tuple[float, Counter[str]]:
-    """Seconds, and the most that its processes held, not counting mapped files, while each stage was the newest."""
-    peaks, start = Counter[str](), time.perf_counter()
+def _time(folder: Path, command: str) -> tuple[float, dict[str, float]]:
+    """Seconds, and the most that its processes held while each stage was the newest."""
+    peaks, start = defaultdict[str, float](float), time.perf_counter()
     with TemporaryFile("w+") as errors:
         arguments = [sys.executable, "-m", "charter", *command.split()]
         process = psutil.Popen(arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors)
         while process.poll() is None:
-            with suppress(psutil.Error, FileNotFoundError):
+            with suppress(FileNotFoundError):
                 newest = max(folder.glob("run/*/stage.json"), key=lambda path: path.stat().st_mtime, default=folder)
-                held = [own.memory_info() for own in (process, *process.children(recursive=True))]
-                peaks |= {newest.parent.name: sum(own.rss - own.shared for own in held)}
+                peaks[newest.parent.name] = max(peaks[newest.parent.name], resident_gb(process))
             with suppress(psutil.TimeoutExpired):
                 process.wait(0.5 if command.startswith("run") else 0.05)
         if process.wait():
@@ -106,11 +106,11 @@ def measure(pairs: list[dict[str, Any]], model: str, rows: int) -> Figures:
         _write(folder := Path(scratch), pairs, model, rows)
         for command in commands:
             seconds, peaks = _time(folder, command)
-            figures[f"charter {command.replace(on_many, 'sft')}"] = seconds, max(peaks.values(), default=0) / 1e9
+            figures[f"charter {command.replace(on_many, 'sft')}"] = seconds, max(peaks.values(), default=0)
             for name in _recipe(model, rows)["stages"] if command.startswith("run") else ():
                 figures[name] = (
                     json.loads((folder / "run" / name / "summary.json").read_text())["seconds"],
-                    peaks[name] / 1e9,
+                    peaks[name],
                 )
     return figures
 

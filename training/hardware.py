@@ -1,12 +1,8 @@
 """What this machine offers, and the defaults that follow from it."""
 
 import ctypes
-import os
-import shutil
-from functools import cache
 
 import torch
-from torch.utils._triton import has_triton
 
 from charter.training import defaults
 from charter.training.settings import Dtype, TrainerSettings
@@ -19,12 +15,6 @@ def device() -> torch.device:
 
 def gpus() -> int:
     return torch.cuda.device_count()
-
-
-@cache
-def compiles_for_gpus() -> bool:
-    """Whether torch can compile a kernel here. Triton builds its launchers with a C compiler."""
-    return has_triton() and any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
 
 
 def default_dtype() -> Dtype:

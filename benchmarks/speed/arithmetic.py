@@ -31,9 +31,9 @@ def matmul_rate(dtype: Dtype) -> float:
 
 @contextmanager
 def counting(task: Task) -> Iterator[Callable[[], float]]:
-    """Counts 2 operations a weight for each token that is needed: 6 with a backward pass, or 4 under LoRA.
+    """Counts 2 operations a weight for each token of a pass: 6 with a backward pass, or 4 under LoRA.
 
-    Attention, padding and whatever is computed twice are not counted.
+    Attention, spare rows and what a backward pass recomputes are not counted.
     """
     shape, counts = read_shape(task.model), Counter[str]()
     body, head = shape.layers * shape.layer_parameters, shape.embedding_parameters

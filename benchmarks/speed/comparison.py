@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 import torch
 
+from benchmarks.resident import resident_gb
 from benchmarks.speed.arithmetic import counting, matmul_rate
 from benchmarks.speed.task import Lap, Side, Task, Workload
 from charter.data_prep.errors import CharterError
@@ -53,8 +54,14 @@ def compare(workload: Workload, task: Task, peers: Mapping[str, Environment], se
     ours = run("ours", workload.ours, task, Environment(), count=True)
     for peer, settings in workload.peers.items():
         if peer in peers:
-            tried = list(settings)[: None if search else 1]
-            runs = {name: run(f"{peer}, {name}", settings[name], task, peers[peer]) for name in tried}
+            runs: dict[str, Run] = {}
+            for name in (tried := list(settings)[: None if search else 1]):
+                try:
+                    runs[name] = run(f"{peer}, {name}", settings[name], task, peers[peer])
+                except CharterError as error:  # Such as a batch that does not fit.
+                    if not runs and name == tried[-1]:
+                        raise
+                    print(error, file=sys.stderr)
             best, theirs = max(runs.items(), key=lambda item: item[1].rate)
             yield {
                 "peer": peer,
@@ -74,15 +81,14 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
         variables |= defaults.allocator(hardware.gpus() > 0)  # Peers get what Charter gives its own workers.
         command = [environment.python, "-c", f"from {__name__} import _serve; _serve()", str(note)]
         with (log := Path(scratch, "log")).open("wb") as output:
-            process, peak = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT), 0
+            process, peak = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT), 0.0
         while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(own.memory_info().rss for own in [process, *process.children(recursive=True)]))
+            peak = max(peak, resident_gb(process))
             time.sleep(0.1)
         if process.returncode:
             raise CharterError(f"{title} failed:\n{log.read_text(errors='replace')[-3000:]}")
         laps, share, peak_on_gpu = pickle.loads(note.read_bytes())
-    result = Run(laps, (peak_on_gpu or peak) / 1e9, share)
+    result = Run(laps, peak_on_gpu / 1e9 or peak, share)
     print(f"Timed {title}: {result.rate:.3g} a second", file=sys.stderr)
     return result
 

@@ -18,6 +18,8 @@ SHAPES = {
     | {"num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192, "tie_word_embeddings": True},
     "8B": _LLAMA_3 | {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336},
 }
+_TOKENS = 1100
+"""In the tokenizer. With so many, text is about as long as under a real one."""
 _TEMPLATE = (
     "{% for m in messages %}{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}assistant\n{% endif %}"
@@ -29,7 +31,7 @@ def _text() -> str:
 
 
 def write_model(folder: Path, shape: dict[str, Any]) -> Path:
-    tokenizer = train_tokenizer([_text()] * 2, min(8192, shape["vocab_size"]))
+    tokenizer = train_tokenizer([_text()] * 2, _TOKENS)
     tokenizer.chat_template = _TEMPLATE
     tokenizer.save_pretrained(folder)
     config = LlamaConfig(**shape, bos_token_id=None, eos_token_id=tokenizer.eos_token_id)

@@ -127,10 +127,13 @@ class Generate(_Peer):
 class GenerateBatch(Generate):
     """`generate_batch`, with its continuous batching and prefix sharing. It gives no verdict's probabilities."""
 
+    def __init__(self, task: Task, stop_ids: list[int], **batching: Any) -> None:
+        super().__init__(task, stop_ids, batch=1)
+        self._model.to(hardware.device())
+        self._batching = import_module("transformers").ContinuousBatchingConfig(**batching)
+
     def _draw(self, prompts: list[list[int]], sampling: Sampling) -> list[Sequence[int]]:
-        sizes = {} if hardware.gpus() else {"page_size": 32, "num_blocks": 2048, "max_batch_tokens": self._batch}
-        batching = import_module("transformers").ContinuousBatchingConfig(**sizes)  # On a GPU it sizes itself.
-        outputs = self._model.to(hardware.device()).generate_batch(prompts, self._config(sampling), batching)
+        outputs = self._model.generate_batch(prompts, self._config(sampling), self._batching, persistent_manager=True)
         by_prompt: dict[tuple[int, ...], list[list[int]]] = {}
         for output in outputs.values():
             by_prompt.setdefault(tuple(output.prompt_ids), []).append(output.generated_tokens)

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.speed.task import Lap, Task
+from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Preference, Record, assistant
 from charter.launch.recipe import KINDS
 from charter.training.models.folder import ModelFolder
@@ -56,7 +57,9 @@ class Stopwatch:
 
 
 def pairs(task: Task) -> list[Preference]:
-    return task.pairs[: PAIRS * task.scale]
+    if len(task.pairs) < (count := PAIRS * task.scale):
+        raise CharterError(f"A lap needs {count} pairs, and the data has {len(task.pairs)}.")
+    return task.pairs[:count]
 
 
 def conversations(task: Task) -> list[Record]:
@@ -65,7 +68,7 @@ def conversations(task: Task) -> list[Record]:
 
 
 def prompts(task: Task, count: int) -> list[Record]:
-    return [Record(id=pair.id, messages=pair.messages) for pair in task.pairs[:count]]
+    return [Record(id=pair.id, messages=pair.messages) for pair in pairs(task)[:count]]
 
 
 def write_scorer(model: Path, folder: Path) -> Path:

@@ -24,13 +24,15 @@ def _trl(name: str, *sizes: int, **variants: dict[str, Any]) -> dict[str, Side]:
     return {title: partial(_trl_side, name=name, **own) for title, own in settings.items()}
 
 
-def _data(name: str, unit: str, *batches: int) -> Workload:
-    def on(make: Callable[..., Any], **settings: Any) -> Side:
-        return partial(run_stage, name=name, engine=partial(make, **settings))
+def _stage(name: str, make: Callable[..., Any], **settings: Any) -> Side:
+    return partial(run_stage, name=name, engine=partial(make, **settings))
 
+
+def _data(name: str, unit: str, *batches: int) -> Workload:
+    on = partial(_stage, name)
     stock = {f"generate, batch {size}": on(peer, engine=Generate, batch=size) for size in batches}
     if name != "label":
-        stock["generate_batch"] = on(peer, engine=GenerateBatch, batch=512)
+        stock["generate_batch"] = on(peer, engine=GenerateBatch, page_size=32, num_blocks=2048, max_batch_tokens=512)
     return Workload(unit, on(native), {VLLM: {"compiled": on(peer, engine=Vllm)}, TRANSFORMERS: stock})
 
 
@@ -52,9 +54,12 @@ def _on_gpu(name: str) -> Workload:
     """Against transformers alone."""
     settings: dict[str, Side]
     if loop := getattr(padded_training, name, None):
-        settings = {f"padded, micro-batch {size}": partial(loop, micro_batch=size) for size in (4, 16)}
+        settings = {f"padded, micro-batch {size}": partial(loop, micro_batch=size) for size in (4, 16, 32, 64)}
     else:
-        settings = {"generate_batch": WORKLOADS[name].peers[TRANSFORMERS]["generate_batch"]}
+        settings = {
+            "generate_batch": _stage(name, peer, engine=GenerateBatch),
+            "generate_batch, CUDA graphs": _stage(name, peer, engine=GenerateBatch, use_cuda_graph=True),
+        }
     return replace(WORKLOADS[name], peers={TRANSFORMERS: settings})
 
 

@@ -54,15 +54,11 @@ class VocabularyHead(nn.Module):
         outputs.append(self._chunk(*chunks[-1], temperature, detail))
         return tuple(torch.cat(parts) for parts in zip(*outputs, strict=True))
 
-    def logprobs(self, hidden: Tensor, temperature: float) -> Tensor:
-        """hidden [rows, width] -> float32 log-probabilities [rows, vocabulary]."""
-        return tempered(self.logits(hidden), temperature).log_softmax(-1)
-
     def logits(self, hidden: Tensor) -> Tensor:
         return self.packed(hidden) if self.packed else project(hidden, self.weight)
 
     def _chunk(self, hidden: Tensor, targets: Tensor, temperature: float, detail: Detail) -> tuple[Tensor, ...]:
-        logprobs = self.logprobs(hidden, temperature)
+        logprobs = tempered(self.logits(hidden), temperature).log_softmax(-1)
         chosen = logprobs.gather(1, targets[:, None])[:, 0]
         if not detail:
             return (chosen,)

@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 
 from charter.training.rollout.prefix_cache import state_shape
 from charter.training.rollout.replay import Replay
-from charter.training.rollout.rows import PagedRows, Rows
+from charter.training.rollout.rows import DenseRows, PagedRows
 from charter.training.tree.attention import hidden_states
 
 
@@ -26,7 +26,7 @@ class DecodeBatch:
         """trunk [layers, 2, kv heads, tokens, dim]. The rows' keys and values go in `memory`."""
         self._model, self._trunk = model, trunk
         self._replay = Replay(trunk.device) if _records(trunk.device) else None
-        self._rows = (Rows if self._replay else PagedRows)(memory, state_shape(model), rows, length)
+        self._rows = (DenseRows if self._replay else PagedRows)(memory, state_shape(model), rows, length)
         self._hidden = trunk.new_empty(rows, length, model.config.hidden_size)
         self._lengths: list[int] = []
 

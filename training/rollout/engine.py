@@ -15,7 +15,7 @@ from charter.training.models.weights import Bucket, unpack
 from charter.training.rollout.chat import Completion, Stops
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.prefix_cache import PrefixCache, state_shape
-from charter.training.rollout.rows import PAGE
+from charter.training.rollout.rows import whole_pages
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 
@@ -76,8 +76,10 @@ class Engine:
             trunk, states = stem, cache.states[:, :, :, :stem]  # A view, where a list of nodes makes a copy.
         else:
             states = cache.states[:, :, :, nodes]
+        if states.is_cuda:  # Its fast products need rows of a multiple of 8 numbers.
+            states = states[:, :, :, : (trunk := trunk - trunk % 8)]
         length = _row_length(waiting[0], trunk)
-        rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // (length + -length % PAGE)))
+        rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // whole_pages(length)))
         batch = DecodeBatch(self.model, states, rows, length, cache.for_rows)
         running: list[Completion] = []
         while waiting or running:
@@ -86,7 +88,8 @@ class Engine:
                 admitted = [waiting.popleft() for _ in range(min(free, len(waiting)))]
                 for wave in cache.prefill([completion.prompt for completion in admitted]):
                     for _, path in wave:
-                        batch.add(cache.states[:, :, :, path[trunk:]], cache.hidden[path[trunk:]])
+                        own = torch.tensor(path[trunk:], device=states.device)
+                        batch.add(cache.states.index_select(3, own), cache.hidden[own])
                 running += admitted
 
             _draw_next(running, head.logits(batch.last_hidden()), sampling)

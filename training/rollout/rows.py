@@ -1,31 +1,29 @@
 """Each running sequence's own keys and values, and the two products that attention takes with them."""
 
+from abc import ABC, abstractmethod
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-PAGE = 32
-"""A row's length is rounded up to a multiple of this."""
+_PAGE = 32
 
 
-class Rows:
-    """On a GPU: batched products over a fixed width, so that a step's shapes depend on no row's length."""
+def whole_pages(length: int) -> int:
+    return length + -length % _PAGE
 
-    def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int) -> None:
+
+class Rows(ABC):
+    """Keys are stored transposed, a page of tokens at a time.
+
+    Unused slots are multiplied by a weight of 0, which would not cancel a NaN, so any that are read hold numbers.
+    """
+
+    def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int, page: int) -> None:
         """`memory` is taken over, and grows if it must. `shape` is (layers, kv heads, dim)."""
-        layers, heads, size = shape
-        self._page = self._page_size(length)
-        keys, self._values = memory.resize_(2, layers, rows, heads, length + -length % self._page, size)
-        self._keys = keys.view(layers, rows, heads, -1, size, self._page)
-        self._clear()
-
-    def _page_size(self, length: int) -> int:
-        return length + -length % PAGE
-
-    def _clear(self) -> None:
-        """Unused slots are multiplied by a weight of 0, which would not cancel a NaN."""
-        self._keys.zero_()
-        self._values.zero_()
+        (layers, heads, size), self._page = shape, page
+        keys, self._values = memory.resize_(2, layers, rows, heads, whole_pages(length), size)
+        self._keys = keys.view(layers, rows, heads, -1, size, page)
 
     def put(self, row: int, states: Tensor) -> None:
         """states [layers, 2, kv heads, tokens, dim]."""
@@ -42,13 +40,6 @@ class Rows:
         for states, used in ((self._keys, pages), (self._values, pages * self._page)):
             states[:, target, :, :used] = states[:, source, :, :used]
 
-    def step_shape(self, used: int, longest: int) -> tuple[int, int]:
-        """How many rows a step takes, and how many slots of each. There are few shapes: each is a graph to record."""
-        rows = self._keys.shape[1]
-        while rows // 4 >= max(used, 16):
-            rows //= 4
-        return rows, min(max(256, 1 << (longest - 1).bit_length()), self._page)
-
     def begin(self, slots: Tensor, width: int, group: int) -> None:
         """Start a step that writes the first rows at `slots`, with `group` queries for each head."""
         _, _, heads, length, _ = self._values.shape
@@ -61,12 +52,37 @@ class Rows:
         self._keys[layer].flatten(0, 2)[self._pages, :, self._places] = key
         self._values[layer].flatten(0, 2)[self._lines] = value
 
+    @abstractmethod
+    def step_shape(self, used: int, longest: int) -> tuple[int, int]:
+        """How many rows a step takes, and how many slots of each."""
+
+    @abstractmethod
     def scores(self, layer: int, query: Tensor) -> Tensor:
         """query [rows, kv heads, group, dim] -> [rows, kv heads, group, width]."""
+
+    @abstractmethod
+    def mix(self, layer: int, weights: Tensor) -> Tensor:
+        """weights [rows, kv heads, group, width] -> [rows, kv heads, group, dim]."""
+
+
+class DenseRows(Rows):
+    """On a GPU: batched products on rows of one page, so that a step's shapes depend on no row's length."""
+
+    def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int) -> None:
+        super().__init__(memory, shape, rows, length, whole_pages(length))
+        memory.zero_()
+
+    def step_shape(self, used: int, longest: int) -> tuple[int, int]:
+        """There are few shapes, since each is a graph to record."""
+        rows = self._keys.shape[1]
+        while rows // 4 >= max(used, 16):
+            rows //= 4
+        return rows, min(max(256, 1 << (longest - 1).bit_length()), self._page)
+
+    def scores(self, layer: int, query: Tensor) -> Tensor:
         return query @ self._keys[layer, : len(query), :, 0, :, : self._width]
 
     def mix(self, layer: int, weights: Tensor) -> Tensor:
-        """weights [rows, kv heads, group, width] -> [rows, kv heads, group, dim]."""
         return weights @ self._values[layer, : len(weights), :, : self._width]
 
 
@@ -76,36 +92,33 @@ class PagedRows(Rows):
     A batched product there would copy every row, at the length of the longest, into a layout of its own.
     """
 
-    def _page_size(self, length: int) -> int:
-        return PAGE
-
-    def _clear(self) -> None:
-        """A page is cleared as a row reaches it, so memory that no row reaches is never touched."""
+    def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int) -> None:
+        super().__init__(memory, shape, rows, length, _PAGE)
 
     def step_shape(self, used: int, longest: int) -> tuple[int, int]:
         """oneDNN writes kernels for each number of rows, and keeps a limited number of them."""
-        return min(used + -used % 4, self._keys.shape[1]), longest + -longest % PAGE
+        return min(used + -used % 4, self._keys.shape[1]), whole_pages(longest)
 
     def begin(self, slots: Tensor, width: int, group: int) -> None:
         super().begin(slots, width, group)
         _, _, heads, pages, size, _ = self._keys.shape
-        for row, slot in enumerate(slots.tolist()):
-            if slot % PAGE == 0:
-                self._keys[:, row, :, slot // PAGE].zero_()
-                self._values[:, row, :, slot : slot + PAGE].zero_()
-        filled = (torch.arange(0, width, PAGE) <= slots[:, None]).repeat_interleave(heads * group, dim=0)
+        for row, slot in enumerate(slots.tolist()):  # Memory that no row reaches is never touched.
+            if slot % _PAGE == 0:
+                self._keys[:, row, :, slot // _PAGE].zero_()
+                self._values[:, row, :, slot : slot + _PAGE].zero_()
+        filled = (torch.arange(0, width, _PAGE) <= slots[:, None]).repeat_interleave(heads * group, dim=0)
         self._query_of, page = filled.nonzero(as_tuple=True)
         self._filled = self._query_of * filled.shape[1] + page
         stored = (self._query_of // group * pages + page)[:, None].int()
         self._key_bags = _bags(stored, size, filled.flatten().int())
-        self._value_bags = _bags(stored, PAGE, filled.sum(1))
+        self._value_bags = _bags(stored, _PAGE, filled.sum(1))
 
     def scores(self, layer: int, query: Tensor) -> Tensor:
         weights = query.flatten(0, 2).index_select(0, self._query_of)
         return _sums(self._keys[layer], self._key_bags, weights).view(*query.shape[:3], -1)
 
     def mix(self, layer: int, weights: Tensor) -> Tensor:
-        filled = weights.reshape(-1, PAGE).index_select(0, self._filled)
+        filled = weights.reshape(-1, _PAGE).index_select(0, self._filled)
         return _sums(self._values[layer], self._value_bags, filled).view(*weights.shape[:3], -1)
 
 

@@ -23,9 +23,13 @@ class Queries(NamedTuple):
     oldest: Tensor
     newest: Tensor
 
+    def padded(self, size: int) -> "Queries":
+        """With the last token repeated, to fill a block of `size`."""
+        return Queries(*(torch.cat([own, own[-1:].expand(-len(own) % size)]) for own in self))
+
     def bounds(self, size: int) -> tuple["Queries", "Queries"]:
         """The least and the greatest values in each block of `size` tokens, as [blocks, 1]."""
-        blocks = [torch.cat([own, own[-1:].expand(-len(own) % size)]).view(-1, size) for own in self]
+        blocks = [own.view(-1, size) for own in self.padded(size)]
         return Queries(*(own.amin(1, True) for own in blocks)), Queries(*(own.amax(1, True) for own in blocks))
 
 

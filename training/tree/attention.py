@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from charter.training import hardware
+from charter.training.tree import flex
 from charter.training.tree.ancestry import Ancestry
-from charter.training.tree.flex import LEAST_HEAD_SIZE, Blocks
 from charter.training.tree.prefix_tree import Branch
 from charter.training.tree.tiles import Tiles
 
@@ -47,12 +46,12 @@ class TreeAttention:
     def __init__(self, branches: Sequence[Branch], device: torch.device) -> None:
         self._ancestry = Ancestry(branches)
         self.positions = self._ancestry.positions.to(device)
-        self._by_window: dict[int | None, Blocks | Tiles] = {}
+        self._by_window: dict[int | None, flex.Blocks | Tiles] = {}
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None
     ) -> Tensor:
         if window not in self._by_window:
-            flexible = query.is_cuda and query.shape[-1] >= LEAST_HEAD_SIZE and hardware.compiles_for_gpus()
-            self._by_window[window] = (Blocks if flexible else Tiles)(self._ancestry, window, query.device)
+            kernel = flex.Blocks if query.is_cuda and flex.serves(query.shape[-1]) else Tiles
+            self._by_window[window] = kernel(self._ancestry, window, query.device)
         return self._by_window[window](query, key, value, scale)

@@ -13,7 +13,7 @@ from charter.training.rollout.chat import Completion
 from charter.training.rollout.decoding import DecodeBatch
 from charter.training.rollout.engine import Engine
 from charter.training.rollout.replay import Replay
-from charter.training.rollout.rows import Rows
+from charter.training.rollout.rows import DenseRows
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
 from tests.tiny import make_model, stock, stock_logprobs
@@ -82,7 +82,7 @@ def test_what_the_memory_held_before_changes_no_sample(llama, gpu_rows, monkeypa
     start = DecodeBatch.__init__
     monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: start(*given[:-1], given[-1].fill_(torch.nan)))
     if gpu_rows:
-        monkeypatch.setattr(decoding, "PagedRows", Rows)
+        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
     completions = [Completion(prompt, 70 - len(prompt) % 40, random.Random(0)) for prompt in prompts()]
     engine_for(llama, max_batch=7).complete(completions, Sampling(), lambda tokens: False)
     assert_stock(llama, completions)

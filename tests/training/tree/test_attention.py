@@ -18,14 +18,14 @@ WINDOWS = st.sampled_from([None, 1, 3])
 LONG = [[0] * 300 + [branch] * 200 + [leaf] * 50 for branch in (1, 2) for leaf in (3, 4)] + [[5] * 400]
 
 
-def grow(sequences, cached=()):
+def grow(sequences, cached=(), size=16):
     """The branches that `sequences` add after `cached`, and random states for their queries and all the keys."""
     tree = PrefixTree()
     for sequence in cached:
         tree.add(sequence)
     old, branches = len(tree), [tree.add(sequence) for sequence in [*sequences, [9]]]
     torch.manual_seed(0)
-    return branches, [torch.randn(2, 3, len(tree) - old, 16), *torch.randn(2, 2, len(tree), 16)]
+    return branches, [torch.randn(2, 3, len(tree) - old, size), *torch.randn(2, 2, len(tree), size)]
 
 
 def alone(branches, query, key, value, window=None):
@@ -99,11 +99,18 @@ def test_unrelated_sequences_cost_no_blocks():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="FlexAttention has a backward pass only on a GPU.")
-@pytest.mark.parametrize("window", [None, 200])
-def test_on_a_gpu_outputs_and_gradients_are_those_of_each_sequence_alone(window):
+@pytest.mark.parametrize(
+    ("dtype", "size", "window"), [("float32", 16, None), *(("bfloat16", size, 200) for size in (64, 80, 256))]
+)
+def test_on_a_gpu_outputs_and_gradients_are_those_of_each_sequence_alone(dtype, size, window):
     for sequences in (LONG, LONG[:2], LONG[1:]):
-        branches, states = grow(sequences)
-        states, attention = [own.cuda() for own in states], TreeAttention(branches, torch.device("cuda"))
+        branches, states = grow(sequences, size=size)
+        states, attention = (
+            [own.to("cuda", getattr(torch, dtype)) for own in states],
+            TreeAttention(branches, torch.device("cuda")),
+        )
         found = with_gradients(lambda *own, attention=attention: attention(0, *own, 0.3, window), states)
-        expected = with_gradients(lambda *own, branches=branches: alone(branches, *own, window), states)
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        exact = [own.double() for own in states]
+        expected = with_gradients(lambda *own, branches=branches: alone(branches, *own, window), exact)
+        for own, truth in zip(found, expected, strict=True):
+            assert (own - truth).norm() < truth.norm() * (1e-4 if dtype == "float32" else 0.01)
