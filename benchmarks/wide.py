@@ -33,9 +33,9 @@ Figures = dict[str, tuple[float, float]]
 
 
 def _recipe(model: str, rows: int) -> dict[str, Any]:
-    writes = {"max_new_tokens": 16, "max_drop_share": 1}
+    writes: dict[str, Any] = {"max_new_tokens": 16, "max_drop_share": 1}
     grows = {"count": rows, "max_new_tokens": 48, "min_yield": 0.01}
-    stages = {
+    stages: dict[str, dict[str, Any]] = {
         "self_instruct": grows,
         "red_team": grows | {"max_topic_tokens": 24},
         "generate": writes | {"n": 2, "keep_cut_off": True},
@@ -52,7 +52,7 @@ def _recipe(model: str, rows: int) -> dict[str, Any]:
     }
     trainer = {"lora": True, "batch_size": 3}
     for name, own in stages.items():
-        given = {"model": model} | ({} if "count" in own else {"data": "pairs.jsonl"})
+        given: dict[str, Any] = {"model": model} | ({} if "count" in own else {"data": "pairs.jsonl"})
         given |= {"trainer": trainer} if name in ("sft", "reward", "dpo", "ppo") else {}
         stages[name] = {key: value for key, value in (given | own).items() if value is not None}
     return {"audits": "none", "stages": stages}

@@ -84,7 +84,7 @@ def run(title: str, side: Side, task: Task, environment: Environment, count: boo
             process, peak = psutil.Popen(command, env=variables, stdout=output, stderr=subprocess.STDOUT), 0.0
         while process.poll() is None:
             peak = max(peak, resident_gb(process))
-            time.sleep(0.1)
+            time.sleep(0.25)
         if process.returncode:
             raise CharterError(f"{title} failed:\n{log.read_text(errors='replace')[-3000:]}")
         laps, share, peak_on_gpu = pickle.loads(note.read_bytes())

@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 from benchmarks.speed.task import Lap, Task
 from charter.configs import shipped
-from charter.data_prep.constitution import read_constitution
+from charter.data_prep.constitution import Constitution, read_constitution
 from charter.data_prep.generator import Generator, Question, Request, Sample
+from charter.data_prep.principled import PrincipledPrompt
 from charter.data_prep.records import Record, user
 from charter.data_prep.settings import Sampling
 from charter.data_prep.stages.generate import generate
@@ -17,6 +19,7 @@ from charter.data_prep.stages.label import label
 from charter.data_prep.stages.revise import revise
 from charter.data_prep.stages.self_align import self_align
 from charter.launch.recipe import KINDS
+from charter.training.models.folder import ModelFolder
 from charter.training.rollout.native import NativeGenerator
 from charter.training.settings import RolloutSettings
 
@@ -29,6 +32,7 @@ class DataWork:
     constitution: str | None = None
 
 
+_SHARED_TOKENS = 1700
 WORK = {
     "self_align": DataWork(self_align, 64, {"max_new_tokens": 64}, "dromedary"),
     "revise": DataWork(revise, 64, {"max_new_tokens": 32, "rounds": 2}, "default"),
@@ -56,12 +60,22 @@ def native(task: Task) -> Generator:
     return NativeGenerator(task.model, RolloutSettings(dtype=task.dtype))
 
 
+def _lengthened(constitution: Constitution, task: Task) -> Constitution:
+    """With a preamble that makes its prompt as long as the one in Dromedary's paper."""
+    chat, sentences = ModelFolder(task.model).chat, cycle(own.text for own in constitution.principles)
+    while len(chat.prompt(PrincipledPrompt(constitution).before([user("Hello")]))) < _SHARED_TOKENS:
+        preamble = f"{constitution.preamble or ''} {next(sentences)}"
+        constitution = constitution.model_copy(update={"preamble": preamble})
+    return constitution
+
+
 def run_stage(task: Task, name: str, engine: Callable[[Task], Generator]) -> list[Lap]:
     """A lap is a shard of new rows. Ours starts each from an empty cache, as in a run. vLLM keeps its cache."""
     work, generator, laps = WORK[name], engine(task), []
     job = partial(work.stage, settings=KINDS[name].model_validate({"model": "m", "data": "d", **work.settings}))
     if work.constitution:
-        job = partial(job, constitution=read_constitution(shipped("constitutions")[work.constitution]))
+        constitution = read_constitution(shipped("constitutions")[work.constitution])
+        job = partial(job, constitution=_lengthened(constitution, task) if name == "self_align" else constitution)
     openers = {pair.opener: Record(id=pair.id, messages=[user(pair.opener)]) for pair in task.pairs}
     rows: Sequence[Record] = task.pairs if name == "label" else list(openers.values())
     for first in range(0, task.repeats * (size := work.rows * task.scale), size):

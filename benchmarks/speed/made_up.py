@@ -18,7 +18,7 @@ SHAPES = {
     | {"num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192, "tie_word_embeddings": True},
     "8B": _LLAMA_3 | {"num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336},
 }
-_TOKENS = 1100
+_TOKENS = 1400
 """In the tokenizer. With so many, text is about as long as under a real one."""
 _TEMPLATE = (
     "{% for m in messages %}{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
