@@ -121,7 +121,7 @@ class TrainerSettings(Settings):
     gradient_checkpointing: bool = False
     """Recompute activations to save memory."""
     micro_batch_tokens: PositiveInt | None = None
-    """Tokens in one pass. By default, 1024, or 8192 on a GPU. It changes memory and speed, and the result only by
+    """Tokens in one pass. By default, 768, or 8192 on a GPU. It changes memory and speed, and the result only by
     rounding."""
     checkpoint_every: PositiveInt = 50
     """Steps between checkpoints. The last step is always saved."""
