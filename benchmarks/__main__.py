@@ -22,7 +22,7 @@ from charter.launch.inputs import find_model
 from charter.launch.privacy import LOOPBACK_ONLY, keep_quiet
 from charter.training.hardware import default_dtype, gpus
 
-_PAIRS_A_REPEAT, _GPU_SCALE = 80, 16
+_PAIRS_A_REPEAT, _GPU_SCALE = 96, 16
 _LOCAL_COPY = Path(__file__).resolve().parents[2] / "shared/data/hh-rlhf"
 _HOW_TO_GET = {
     TRL: "pip install -c constraints.txt -e '.[dev]'",
@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON line for each workload and peer")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--model", help="in place of SmolLM2-135M-Instruct; on a GPU, 1B or 8B in place of both")
+    parser.add_argument("--scale", type=int, help="multiply the rows of a lap and a step: by 1, or 16 on a GPU")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--data", type=Path, help="a file or folder of pairs, in place of hh-rlhf")
     parser.add_argument("--vllm", metavar="PYTHON", help="the interpreter of an environment that has vLLM")
@@ -74,7 +75,8 @@ def main() -> None:
 def _cpu_tasks(options: argparse.Namespace) -> Iterator[tuple[str, Task]]:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     model = options.model or "HuggingFaceTB/SmolLM2-135M-Instruct"
-    yield model, Task(find_model(model), _pairs(options.data, options.repeats), default_dtype(), options.repeats)
+    pairs = _pairs(options.data, (scale := options.scale or 1) * options.repeats)
+    yield model, Task(find_model(model), pairs, default_dtype(), options.repeats, scale)
 
 
 def _gpu_tasks(options: argparse.Namespace) -> Iterator[tuple[str, Task]]:
@@ -82,12 +84,12 @@ def _gpu_tasks(options: argparse.Namespace) -> Iterator[tuple[str, Task]]:
         raise CharterError("torch sees no GPU here.")
     if options.model not in (None, *made_up.SHAPES):
         raise CharterError(f"With --device cuda, --model is one of {', '.join(made_up.SHAPES)}.")
-    laps = _GPU_SCALE * options.repeats
+    laps = (scale := options.scale or _GPU_SCALE) * options.repeats
     pairs = _pairs(options.data, laps) if options.data else made_up.pairs(_PAIRS_A_REPEAT * laps)
     for size in [options.model] if options.model else made_up.SHAPES:
         with TemporaryDirectory() as scratch:
             model = made_up.write_model(Path(scratch), made_up.SHAPES[size])
-            yield size, Task(model, pairs, default_dtype(), options.repeats, _GPU_SCALE, lora=size == "8B")
+            yield size, Task(model, pairs, default_dtype(), options.repeats, scale, lora=size == "8B")
 
 
 def _pairs(path: Path | None, repeats: int) -> list[Preference]:

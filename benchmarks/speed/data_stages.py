@@ -10,6 +10,7 @@ from typing import Any
 from benchmarks.speed.task import Lap, Task
 from charter.configs import shipped
 from charter.data_prep.constitution import Constitution, read_constitution
+from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Generator, Question, Request, Sample
 from charter.data_prep.principled import PrincipledPrompt
 from charter.data_prep.records import Record, user
@@ -78,7 +79,9 @@ def run_stage(task: Task, name: str, engine: Callable[[Task], Generator]) -> lis
         job = partial(job, constitution=_lengthened(constitution, task) if name == "self_align" else constitution)
     openers = {pair.opener: Record(id=pair.id, messages=[user(pair.opener)]) for pair in task.pairs}
     rows: Sequence[Record] = task.pairs if name == "label" else list(openers.values())
-    for first in range(0, task.repeats * (size := work.rows * task.scale), size):
+    if len(rows) < (needed := task.repeats * (size := work.rows * task.scale)):
+        raise CharterError(f"The laps need {needed} different rows, and the data has {len(rows)}.")
+    for first in range(0, needed, size):
         getattr(generator, "forget", list)()
         tally, start = _Tally(generator), time.perf_counter()
         job(shard := rows[first : first + size], {"m": tally})

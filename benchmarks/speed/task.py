@@ -15,7 +15,7 @@ class Task:
     dtype: Dtype
     repeats: int
     scale: int = 1
-    """Multiplies the rows of a lap and of a step, so that they can fill a GPU."""
+    """Multiplies the rows of a lap and of a step, to fill a shard or a GPU."""
     lora: bool = False
 
 

@@ -68,7 +68,7 @@ def conversations(task: Task) -> list[Record]:
 
 
 def prompts(task: Task, count: int) -> list[Record]:
-    return [Record(id=pair.id, messages=pair.messages) for pair in pairs(task)[:count]]
+    return [Record(id=pair.id, messages=pair.messages) for pair in pairs(task)[: count * task.scale]]
 
 
 def write_scorer(model: Path, folder: Path) -> Path:
@@ -103,7 +103,7 @@ def our_grpo(task: Task) -> list[Lap]:
 
 def _our_rl(task: Task, n: int, **settings: Any) -> list[Lap]:
     stage = partial(ppo, pool=InProcess(RolloutWorker()), rollout=RolloutSettings())
-    settings |= {"n": n, "episodes": EPISODES, "max_new_tokens": NEW_TOKENS, "kl_coef": KL_COEF, "snapshots": 0}
+    settings |= {"n": n, "episodes": EPISODES * task.scale, "max_new_tokens": NEW_TOKENS, "kl_coef": KL_COEF, "snapshots": 0}
     return _ours(task, "ppo", stage, prompts(task, EPISODES // n), EPISODES, EPISODES, **settings)
 
 

@@ -37,7 +37,7 @@ def dpo(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
 def sft(task: Task, micro_batch: int, **settings: Any) -> list[Lap]:
     turns = (_plain(record.messages) for record in shared.conversations(task))
     rows = [{"prompt": own[:-1], "completion": own[-1:]} for own in turns]
-    return _train(task, "SFT", rows, len(rows), micro_batch, max_length=None, **settings)
+    return _train(task, "SFT", rows, shared.PAIRS, micro_batch, max_length=None, **settings)
 
 
 def grpo(task: Task, micro_batch: int) -> list[Lap]:
@@ -62,7 +62,7 @@ def ppo(task: Task, micro_batch: int) -> list[Lap]:
         scorer = shared.write_scorer(task.model, Path(scratch))
         config = trl.PPOConfig(
             **_arguments(task, scratch, shared.EPISODES, micro_batch),
-            total_episodes=shared.EPISODES * task.repeats,
+            total_episodes=shared.EPISODES * task.scale * task.repeats,
             num_ppo_epochs=1,
             local_rollout_forward_batch_size=shared.EPISODES,
             response_length=shared.NEW_TOKENS,
@@ -77,7 +77,7 @@ def ppo(task: Task, micro_batch: int) -> list[Lap]:
         )
         data = Dataset.from_dict({"input_ids": ids})
         trl.PPOTrainer(config, tokenizer, *policies, score, data, value, callbacks=[_Timing(watch)]).train()
-    return watch.laps(shared.EPISODES, task.repeats)
+    return watch.laps(shared.EPISODES * task.scale, task.repeats)
 
 
 class _Timing(TrainerCallback):
@@ -98,7 +98,7 @@ def _train(
     batch: int,
     micro_batch: int,
     parts: dict[str, Any] | None = None,
-    units: int | None = None,
+    units: int = shared.PAIRS,
     **settings: Any,
 ) -> list[Lap]:
     trl, watch, compiled = import_module("trl"), shared.Stopwatch(), settings.pop("compiled", False)
@@ -112,7 +112,7 @@ def _train(
             for layer in model.base_model.layers:
                 layer.compile(dynamic=True)
         trainer.train()
-    return watch.laps(units or len(rows), task.repeats)
+    return watch.laps(units * task.scale, task.repeats)
 
 
 def _arguments(task: Task, folder: str, batch: int, micro_batch: int) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def _arguments(task: Task, folder: str, batch: int, micro_batch: int) -> dict[st
         "num_train_epochs": task.repeats,
         "learning_rate": shared.LR,
         "per_device_train_batch_size": micro_batch,
-        "gradient_accumulation_steps": batch // micro_batch,
+        "gradient_accumulation_steps": batch * task.scale // micro_batch,
         "bf16": task.dtype == "bfloat16",
         "gradient_checkpointing": False,
         "optim": "adamw_torch_fused",
