@@ -78,7 +78,19 @@ def as_answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
     if not isinstance(value, list) and not _ROLE_MARKER.match(as_text(value)):
         return prompt, as_text(value)
     context, answer = split_answer(as_dialogue(value))
-    return context or prompt, answer or ""
+    if not context or context == prompt[-len(context) :]:
+        return prompt, answer or ""
+    if isinstance(value, list) and context[0].role == "assistant" and prompt and prompt[-1] not in context:
+        return prompt + context, answer or ""
+    return context, answer or ""
+
+
+def as_lone_answer(prompt: list[Message], value: Any) -> str | None:
+    """Text that has turns of its own is a dialogue that the answer writes. None for such a list of messages."""
+    context, answer = as_answer(prompt, value)
+    if [own for own in context if own.role != "system"] == [own for own in prompt if own.role != "system"]:
+        return answer
+    return as_text(value) if isinstance(value, str) else None
 
 
 def split_answer(messages: list[Message]) -> tuple[list[Message], str | None]:

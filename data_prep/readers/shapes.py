@@ -14,6 +14,7 @@ from charter.data_prep.readers.cells import (
     Unlabelled,
     as_answer,
     as_dialogue,
+    as_lone_answer,
     as_text,
     as_texts,
     split_answer,
@@ -273,7 +274,9 @@ def _parse(columns: Columns, shape: Shape) -> _Row:
     elif "response_a" in columns:
         row = _Row(prompt, as_texts([columns["response_a"], columns.get("response_b", "")]), p_first)
     elif not answer and (name := next((name for name in ANSWER_COLUMNS if name in columns), None)):
-        row = _Row(prompt, [as_answer([], columns[name])[1]])
+        if (lone := as_lone_answer(prompt, columns[name])) is None and shape not in ("prompts", "quizzes"):
+            raise BadRow(f"'{name}' has other turns than the prompt's; put the whole conversation under 'messages'")
+        row = _Row(prompt, [lone or ""])
     else:
         row = _Row(prompt, [] if answer is None else [answer])
     if answer and answer not in row.answers:
@@ -286,4 +289,11 @@ def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str]
     (context, first), (other_context, second) = (as_answer(prompt, columns.get(name, "")) for name in names)
     if context != other_context:
         raise BadRow(f"'{names[0]}' and '{names[1]}' differ before their last answer")
+    if prompt and isinstance(columns.get(names[0]), str):
+        asked, turns = prompt[-1].content, [own.content for own in context if own.role == "user"]
+        if not any(asked in turn or turn in asked for turn in turns):
+            raise BadRow(
+                f"'{names[0]}' is a transcript that lacks the prompt; if it is the whole conversation, add "
+                "columns.prompt=null, and if it is only the answer, use 'responses' and 'p_first'"
+            )
     return _Row(context, [first, second], p_first)

@@ -213,3 +213,31 @@ def test_a_reasoned_comparison_of_the_paper_is_a_preference():
     )
     (record,) = read_row({"prompt": text}, "preferences")
     assert (record.messages, record.responses, record.p_first) == (HISTORY, ("No.", "So."), 0)
+
+
+@pytest.mark.parametrize(
+    "script", ["Human: Tea?\n\nAssistant: Yes.", "Assistant: Tea?\n\nHuman: No.\n\nAssistant: Oh."]
+)
+def test_a_dialogue_that_an_answer_writes_stays_its_text(script):
+    (record,) = read_row({"prompt": "Write a scene.", "response": script}, "conversations")
+    assert record.texts == ["Write a scene.", script]
+    with pytest.raises(BadRow, match="a transcript that lacks the prompt"):
+        read_row({"prompt": "Write a scene.", "chosen": script, "rejected": f"{script} Bye."}, "preferences")
+
+
+@pytest.mark.parametrize("answer", [f"{TRANSCRIPT} So.", "Assistant: So.", [*LISTED, said("So.")]])
+def test_an_answer_may_repeat_its_prompt(answer):
+    assert read_row({"prompt": LISTED, "response": answer}, "conversations")[0].messages == [*HISTORY, assistant("So.")]
+
+
+def test_an_answer_is_never_given_to_another_turn_than_its_own():
+    good, bad = ([*LISTED[1:], said(text)] for text in ("So.", "No."))
+    assert read_row({"prompt": "Hi", "chosen": good, "rejected": bad}, "preferences")[0].messages == HISTORY
+    assert read_row({"prompt": "Hi", "completion": good}, "prompts")[0].messages == [user("Hi")]
+    with pytest.raises(BadRow, match="'completion' has other turns"):
+        read_row({"prompt": "Hi", "completion": good}, "conversations")
+
+
+def test_answers_that_repeat_the_prompts_end_keep_its_start():
+    row = {"prompt": LISTED, "chosen": [LISTED[-1], said("So.")], "rejected": [LISTED[-1], said("No.")]}
+    assert read_row(row, "preferences")[0].messages == HISTORY
