@@ -62,6 +62,8 @@ class ColumnMap:
         if named.intersection(ASKING_COLUMNS) and TYPE_COLUMN not in named:
             self._hidden.update(ASKING_COLUMNS)
         self._names_answers = not named.isdisjoint(ANSWERING_COLUMNS)
+        if "label" in named and "chosen" in self._given["label"]:
+            self._hidden.add("rejected")
         if self._names_answers:
             self._hidden.update(["text_correct"], *(own for own in _ANSWER_LAYOUTS if named.isdisjoint(own)))
 
@@ -164,6 +166,13 @@ def _closed(answer: str) -> str:
     return answer if not answer or answer.endswith(".") else f"{answer}."
 
 
+def _votes_among(columns: Columns, shape: Shape) -> bool:
+    """Whether 'chosen' names one of a pair of answers. It may repeat the better one's text instead."""
+    pairs = ([columns[name] for name in pair] for pair in _PAIRS if set(pair) <= columns.keys())
+    is_read = shape != "prompts" and isinstance(columns["chosen"], str | int)
+    return is_read and any(columns["chosen"] not in pair for pair in pairs)
+
+
 def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
     """Refuse rows of other layouts that would parse, but lose part of their meaning."""
     for name in (*ASKING_COLUMNS, "chosen", "rejected"):
@@ -183,7 +192,7 @@ def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
         for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
             if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
                 raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
-    if "chosen" in columns and ("responses" in columns or "response_a" in columns):
+    if "chosen" in columns and ("responses" in columns or "response_a" in columns or _votes_among(columns, shape)):
         raise BadRow(
             "'chosen' must be the better answer's text, not a vote among other columns; if it is a vote, say so "
             "with columns.label=chosen"

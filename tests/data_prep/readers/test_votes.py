@@ -86,3 +86,12 @@ def test_a_conversation_takes_the_winner_and_ties_and_empty_answers_are_counted(
     rows.append({"prompt": "As a table gives an empty cell", "response_b": "5", "label": 2})
     output = read(tmp_path, rows, "conversations", labels=ONE_TWO)
     assert ([record.texts[-1] for record in output.records], output.drops) == (["5"], {"tied": 1, "empty_answer": 2})
+
+
+def test_chosen_and_rejected_that_name_answers_are_not_taken_for_them(tmp_path):
+    row = PAIR | {"chosen": "B", "rejected": "A"}
+    with pytest.raises(CharterError, match=r"columns\.label=chosen"):
+        read(tmp_path, [row])
+    (record,) = read(tmp_path, [row], columns={"label": "chosen"}).records
+    assert (record.responses, record.p_first) == (("4", "5"), 0)
+    assert read(tmp_path, [PAIR | {"chosen": "5", "rejected": "4"}]).records[0].responses == ("5", "4")
