@@ -7,6 +7,7 @@ from typing import Any
 from charter.data_prep.errors import CharterError
 
 _RULE = re.compile(r"^[ \t]*(\d+) \(([^()\n]+)\)[.:] +(.+(?:\n(?![ \t]*\d+ \(|#|User:).*\S.*)*)", re.MULTILINE)
+_RULE_START = re.compile(r"^[ \t]*\d+ \(", re.MULTILINE)
 _THINKER = re.compile(r"^(\S[^\n()]*) \(internal thoughts\):", re.MULTILINE)
 _CITATION = re.compile(r"(\d+) \([^()\n]+\)")
 _CITING_SENTENCE = re.compile(rf"[^.!?\n]*{_CITATION.pattern}[^.!?\n]*[.!?]?")
@@ -17,6 +18,10 @@ def read_dromedary_prompt(text: str, path: Path) -> dict[str, Any] | None:
     head, *turns = re.split(r"^User:", text, flags=re.MULTILINE)
     if not (rules := list(_RULE.finditer(head))):
         return None
+    starts = {rule.start() for rule in rules}
+    if stray := next((own for own in _RULE_START.finditer(head) if own.start() not in starts), None):
+        line = head.count("\n", 0, stray.start()) + 1
+        raise CharterError(f"{path}:{line}: write this rule as the others are, as in '1 (kind). Be kind.'")
     names: dict[str, str] = {}
     for rule in rules:
         if rule[1] in names:

@@ -66,6 +66,7 @@ def test_rules_and_dialogues_are_read_as_principles_and_exemplars(text, tmp_path
     ("old", "new", "message"),
     [
         ("Ada: 6", "6", "'User:Twice that\\?' needs one line of internal thoughts"),
+        ("short). Ada", "short) Ada", r"prompt\.txt:6: write this rule as the others are"),
         ("Rule 1", "Rule 9", "cites rule 9, which is not listed"),
         ("2 (plain & short). Ada", "1 (plain & short). Ada", "two rules have the number 1"),
     ],

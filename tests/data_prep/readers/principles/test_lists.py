@@ -23,6 +23,10 @@ def read(folder, text, name="rules.md"):
         "Rules\n=====\n{}\n\n---\n{}",
         "---\ntitle: Rules\n---\n<!-- draft\n- Be rude. -->\n- [x] {}\n- [ ] {}",
         " 9. {}\n10. {}",
+        "- {}\n\n## Truth\n\n  - {}",
+        "- {}\n\n## Truth\n  Pasted with an indent.\n\n- {}",
+        "{}\n---\n{}",
+        "---\ntitle: Rules\ntags:\n- draft\n---\n- {}\n- {}",
         "1){}\n(2) {}",
         "```\n•\t{}\n•\t{}\n```",
         "- '{}'\n- \"{}\"",
@@ -36,6 +40,15 @@ def test_every_way_to_type_a_list_gives_the_same_principles(tmp_path, name, layo
 def test_an_item_takes_in_its_wrapped_lines_and_sub_items(tmp_path):
     text = "1. Be kind,\neven if rushed.\n   Always.\n2. Never:\n   - lie\n\n   - steal\n"
     assert read(tmp_path, text) == ["Be kind, even if rushed. Always.", "Never: - lie - steal"]
+
+
+def test_a_wrapped_line_may_end_on_a_colon(tmp_path):
+    assert read(tmp_path, "- Refuse to help\nwith these:\n  - theft\n") == ["Refuse to help with these: - theft"]
+
+
+def test_a_lead_in_that_is_left_out_is_quoted(tmp_path, caplog):
+    assert read(tmp_path, "The assistant must never:\n- Lie.\n- Steal.") == ["Lie.", "Steal."]
+    assert "under 'The assistant must never:' are read without it" in caplog.text
 
 
 def test_prose_beside_a_list_is_left_out_with_a_warning(tmp_path, caplog):
