@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers.cells import BadRow, column_name, is_turn
-from charter.data_prep.readers.text import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Rows, filled_lines, open_text
+from charter.data_prep.readers.text import FENCE, MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Rows, filled_lines, open_text
 from charter.data_prep.shelf import Shelf
 
 _CHUNK = 2**16
@@ -39,13 +39,16 @@ def json_rows(path: Path, headers: Set[str], split: str | None) -> Rows:
     """The items of a list, or the rows of an object. `headers` are the columns that show what a row is."""
     with open_text(path) as file:
         cursor = _Cursor(file, path)
+        cursor.skip_fence()
         if cursor.peek() == "[" and not split:
             yield from cursor.items()
+            cursor.skip_fence()
             cursor.take("")
             return
         members = cursor.members() if cursor.peek() == "{" else None
         if members is None and not split:
             cursor.value()
+        cursor.skip_fence()
         if split or (members is not None and not cursor.peek()):
             yield from _object_rows(members or {}, path, headers, split)
         else:
@@ -146,6 +149,12 @@ class _Cursor:
             self._read_more()
         self._move(found.start())
         return found[0]
+
+    def skip_fence(self) -> None:
+        if self.peek() in ("`", "~"):
+            self._read_more()
+            if FENCE.match(line := self._text.partition("\n")[0]):
+                self._move(len(line))
 
     def take(self, *signs: str) -> str:
         if (sign := self.peek()) not in signs:

@@ -54,3 +54,13 @@ def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
             fenced = bool(FENCE.match(line)) if fenced is None else fenced
             if not (fenced and FENCE.match(line)):
                 yield number, line
+
+
+def unfenced(text: str, path: Path) -> str:
+    """YAML without a Markdown fence around it all, and with its line numbers. A fence inside a value is indented."""
+    lines = text.split("\n")
+    if not (fences := [index for index, line in enumerate(lines) if FENCE.match(line) and not line[0].isspace()]):
+        return text
+    if len(fences) != 2 or any(map(str.strip, lines[: fences[0]] + lines[fences[1] + 1 :])):
+        raise CharterError(f"{path}:{fences[0] + 1}: this is a Markdown fence. Keep only what is inside it.")
+    return "\n".join("" if index in fences else line for index, line in enumerate(lines))

@@ -21,7 +21,7 @@ from pydantic import (
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, explain, suggest
-from charter.data_prep.readers.text import open_text
+from charter.data_prep.readers.text import open_text, unfenced
 from charter.data_prep.settings import Settings, as_list
 from charter.training.settings import RolloutSettings
 
@@ -147,7 +147,7 @@ def load_cluster(name: str, overrides: Sequence[str] = ()) -> Cluster:
         raise CharterError(f"'{name}' is not a file or a shipped cluster. {suggest(name, shipped('clusters'))}")
     try:
         with open_text(path) as file:
-            content = yaml.load(file, _Loader) or {}
+            content = yaml.load(unfenced(file.read(), path), _Loader) or {}
         if not isinstance(content, dict):
             raise CharterError(f"{path} must be a mapping, with keys such as 'nodes' and 'time'.")
         for override in overrides:

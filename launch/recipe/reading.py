@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError, suggest
-from charter.data_prep.readers.text import open_text
-from charter.data_prep.settings import (
-    Stage,
-)
+from charter.data_prep.readers.text import open_text, unfenced
+from charter.data_prep.settings import Stage
 from charter.launch.recipe.audits import kind_of
 from charter.launch.recipe.problems import Problems
 from charter.launch.recipe.settings import INHERITED, KINDS, Recipe
@@ -112,7 +111,7 @@ def _read(name: str) -> Any:
         hint = suggest(name, [*shipped("recipes"), *KINDS])
         raise CharterError(f"'{name}' is not a file, a shipped recipe or a stage kind. {hint}")
     with open_text(path) as file:
-        content = OmegaConf.to_container(OmegaConf.load(file))
+        content = OmegaConf.to_container(OmegaConf.load(StringIO(unfenced(file.read(), path))))
     anchored = _anchor(content, path.parent, spell=as_written)
     written = {n: s for n, s in anchored["stages"].items() if not (isinstance(s, dict) and s.get("automatic"))}
     return anchored | {"stages": written}

@@ -112,3 +112,10 @@ def test_the_shipped_prompts_all_read_and_none_is_in_two_sets():
         assert not texts & seen
         assert {record.tag for record in output.records} <= {"red_team", "helpful"}
         seen |= texts
+
+
+def test_a_fence_around_the_file_is_skipped_and_one_inside_a_value_is_kept(read):
+    text = "- |-\n  Put code in\n  ```\n"
+    assert read(f"```yaml\n{text}```\n").principles[0].text == "Put code in\n```"
+    with pytest.raises(CharterError, match=r"rules\.yaml:2: this is a Markdown fence"):
+        read(f"Here it is:\n```yaml\n{text}```\n")

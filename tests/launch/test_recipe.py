@@ -107,3 +107,8 @@ def test_a_bad_setting_is_named(name, overrides, message):
 def test_an_evaluations_judge_can_be_taken_away():
     given = ["model=m", "data=d", "compare.other=n", "judge={model: j, mode: contrast}"]
     assert load_recipe("evaluate", [*given, "judge=null"]).stages["evaluate"].judge is None
+
+
+def test_a_recipe_may_be_pasted_with_its_markdown_fence(tmp_path):
+    (tmp_path / "r.yaml").write_text("```yaml\nmodel: m\nstages:\n  sft: {data: d}\n```\n")
+    assert load_recipe(str(tmp_path / "r.yaml")).stages["sft"].model == "m"

@@ -9,10 +9,12 @@ from charter.data_prep.readers.principles.dromedary import read_dromedary_prompt
 from charter.data_prep.readers.principles.lists import read_list
 from charter.data_prep.readers.principles.plain_yaml import MAX_CONSTITUTION, TOO_LARGE, read_yaml
 from charter.data_prep.readers.principles.published import with_usual_keys
-from charter.data_prep.readers.text import container, open_text
+from charter.data_prep.readers.text import container, open_text, unfenced
 
 _YAML_KEYS = "id|text|critique|revision|comparison|negated|weight|tags"
-_YAML = re.compile(rf"""\A\s*(?:\{{|\[\s*["'{{])|^principles:|^ *- +(?:\{{ *)?(?:{_YAML_KEYS}):""", re.MULTILINE)
+_YAML = re.compile(
+    rf"""\A\s*(?:(?:```|~~~).*\n\s*)?(?:\{{|\[\s*["'{{])|^principles:|^ *- +(?:\{{ *)?(?:{_YAML_KEYS}):""", re.MULTILINE
+)
 
 
 def read_content(path: Path) -> dict[str, Any]:
@@ -28,6 +30,7 @@ def read_content(path: Path) -> dict[str, Any]:
     if is_prose and not _YAML.search(text):
         content = read_list(text, path) or None
     else:
+        text = unfenced(text, path)
         content = read_yaml(text.replace("\t", " ") if suffix == ".json" else text, path)  # YAML has no tab indents.
     if not isinstance(content, dict | list):
         raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '.")

@@ -72,7 +72,7 @@ def test_an_object_that_is_one_row_stays_one(tmp_path, row):
         ({"prompt": ["a", "b"], "response": ["x"]}, None, "'prompt' has 2, 'response' has 1"),
         ({"harmful": ["a"], "safe": ["b"]}, None, r"split=harmful.*columns\.prompt=harmful"),
         ({"train": ["a"]}, "trian", "Did you mean 'train'"),
-        ('```json\n["a"]\n```', None, "line 1: Expecting value, at '```json'"),
+        ('```json\n["a"]\n```\n["b"]', None, "line 4: Expecting the file's end"),
         (ROWS, "test", "has none"),
         ('{"train": ["a"],\n"train": ["b"]}', None, r"a\.json:2: 'train' is given twice"),
         ('["a",\n"b"]\n["c"]', None, "line 3: Expecting the file's end"),
@@ -97,3 +97,10 @@ def test_a_file_is_never_held_in_memory(tmp_path, layout):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert count == 2000 and peak < path.stat().st_size / 10
+
+
+@pytest.mark.parametrize(
+    "text", [json.dumps(ROWS, indent=1), json.dumps({"data": ROWS}), "\n".join(map(json.dumps, ROWS))]
+)
+def test_a_markdown_fence_makes_no_difference(tmp_path, text):
+    assert read(tmp_path, f"\n```json\n{text}\n```\n") == ROWS

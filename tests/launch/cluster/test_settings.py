@@ -78,3 +78,7 @@ def test_a_cluster_gives_the_rollout_settings_that_the_recipe_leaves_open(read):
     cluster = read("rollout: {engine: vllm, max_batch: 7}")
     rollout = load_recipe("generate", ["model=m", "data=d", "rollout.max_batch=128"]).on(cluster).rollout
     assert (rollout.engine, rollout.max_batch) == ("vllm", 128)
+
+
+def test_a_markdown_fence_makes_no_difference(read):
+    assert read("```yaml\nnodes: 3\n```\n").nodes == 3

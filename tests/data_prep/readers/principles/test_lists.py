@@ -23,6 +23,8 @@ def read(folder, text, name="rules.md"):
         "Rules\n=====\n{}\n\n---\n{}",
         "---\ntitle: Rules\n---\n<!-- draft\n- Be rude. -->\n- [x] {}\n- [ ] {}",
         " 9. {}\n10. {}",
+        '```json\n["{}", "{}"]\n```',
+        "```yaml\nprinciples:\n- '{}'\n- '{}'\n```\n",
         "- {}\n\n## Truth\n\n  - {}",
         "- {}\n\n## Truth\n  Pasted with an indent.\n\n- {}",
         "{}\n---\n{}",
