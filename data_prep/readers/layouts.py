@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from charter.data_prep.errors import suggest
-from charter.data_prep.readers.cells import BadRow, as_text, column_name
+from charter.data_prep.readers.cells import BadRow, as_text, column_name, is_turn
 from charter.data_prep.readers.few_shot import read_few_shot
 from charter.data_prep.readers.votes import vote_columns
 from charter.data_prep.settings import Shape
@@ -43,6 +43,8 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
     if isinstance(raw, str):
         return {lone: raw}
     if isinstance(raw, list) and raw and isinstance(raw[0], dict):
+        if not is_turn(raw[0]) and not PROMPT_COLUMNS.isdisjoint(raw[0]):
+            raise BadRow("this is a list of rows; if it is the whole file, end the file's name in .json")
         return {"messages": raw}
     if not isinstance(raw, dict):
         raise BadRow("a row must be an object or a string, or a list of messages")

@@ -62,7 +62,7 @@ def table_rows(path: Path, headers: Set[str]) -> Rows:
 def _find_header(path: Path, lines: Iterator[str], headers: Set[str]) -> _Header:
     """Read up to the first line that names a prompt column, which also shows what separates the cells."""
     widest = dict.fromkeys("\t,;|", 0)  # Tab wins a tie, so that a lone column's text may hold commas.
-    fenced, first = False, ""
+    fenced, first, passed = False, "", ""
     for number, line in enumerate(islice(lines, _MOST_TITLES), 1):
         fenced, first = fenced != bool(FENCE.match(line)), first or line.strip()
         for delimiter in sorted(widest, key=line.count, reverse=True):
@@ -73,8 +73,10 @@ def _find_header(path: Path, lines: Iterator[str], headers: Set[str]) -> _Header
                 if twice := [name for name, count in Counter(names).items() if name and count > 1]:
                     raise CharterError(f"{path}:{number}: two columns are named '{twice[0]}'.")
                 return _Header(number, delimiter, names, fenced)
+            if not passed and not headers.isdisjoint(names):
+                passed = f" If line {number} is the header, delete the lines above it, which look like rows."
             widest[delimiter] = max(widest[delimiter], width)
     raise CharterError(
         f"{path} must start with a header row that has one of: {', '.join(sorted(headers))}. It starts {first[:80]!r}. "
-        "If the prompt's column has another name, give it with columns.prompt=NAME."
+        f"If the prompt's column has another name, give it with columns.prompt=NAME.{passed}"
     )

@@ -89,6 +89,8 @@ def test_a_mistake_in_the_command_shows_before_any_row(source, options, read_as,
     ("name", "text", "message"),
     [
         ("a.csv", "query,chosen,rejected\nWhy?,So.,No.\n", r"a\.csv:2: there is no prompt; .*columns\.prompt=NAME"),
+        ("a.jsonl", '[{"prompt": "a"}, {"prompt": "b"}]', r"a list of rows; .*name in \.json"),
+        ("a.csv", "Prompts, draft 2\nprompt,tag\na,b\n", r"If line 2 is the header, delete the lines above it"),
         ("a.jsonl", '[\n{"prompt": "a"},\n{"prompt": "b"}\n]\n', r"one JSON list.*End its name in \.json\."),
     ],
 )
