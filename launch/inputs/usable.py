@@ -1,7 +1,6 @@
 """Whether Charter can use a recipe's models, as far as their small files say. Transformers is not imported."""
 
 from collections.abc import Mapping
-from importlib.util import find_spec
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import DataStage
@@ -11,7 +10,7 @@ from charter.launch.recipe.audits import reward_models
 from charter.launch.recipe.problems import Problems
 from charter.training.models.config import check_family, is_reward_model, read_json
 from charter.training.settings import PpoSettings
-from charter.training.settings.workers import NO_VLLM
+from charter.training.settings.workers import require_vllm
 
 _TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*")
 
@@ -19,8 +18,9 @@ _TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*")
 def vet_here(recipe: Recipe, models: Mapping[str, FoundModel], problems: Problems) -> dict[str, FoundModel]:
     """`vet_models`, for a recipe that will run in this Python. A job may have another than the one that submits it."""
     samples = any(isinstance(stage, DataStage | PpoSettings) for stage in recipe.stages.values())
-    if samples and recipe.rollout.engine == "vllm" and find_spec("vllm") is None:
-        problems.add(NO_VLLM)
+    if samples and recipe.rollout.engine == "vllm":
+        with problems.at():
+            require_vllm()
     return vet_models(recipe, models, problems)
 
 

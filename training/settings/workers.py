@@ -1,6 +1,7 @@
 """Settings of the rollout workers, model servers and trainers. None means that the hardware decides."""
 
 import re
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +14,18 @@ from pydantic import (
     model_validator,
 )
 
+from charter.data_prep.errors import CharterError
 from charter.data_prep.settings import (
     Settings,
     Share,
 )
 
 Dtype = Literal["float32", "bfloat16"]
-NO_VLLM = "rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says."
+
+
+def require_vllm() -> None:
+    if find_spec("vllm") is None:
+        raise CharterError("rollout.engine=vllm needs vLLM. Install Charter's 'vllm' extra, as docs/vllm.md says.")
 
 
 class RolloutSettings(Settings):

@@ -1,14 +1,12 @@
 """Whether vLLM can run a model, and how much of each GPU its cache gets. Nothing here imports vLLM."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 from charter.data_prep.errors import CharterError
 from charter.training import defaults, hardware
 from charter.training.models.folder import ModelFolder
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import RolloutSettings
-from charter.training.settings.workers import NO_VLLM
 
 _SPARE_TOKENS = 512
 """vLLM rounds the cache down and a sequence up to whole blocks, and reserves one. A block has 16 to 128 tokens."""
@@ -20,11 +18,6 @@ class Cache:
     """Bytes on each GPU."""
     longest: int
     """Tokens in the longest sequence that both the model and the cache can hold."""
-
-
-def check_installed() -> None:
-    if find_spec("vllm") is None:
-        raise CharterError(NO_VLLM)
 
 
 def check_model(folder: ModelFolder, ranks: int) -> None:

@@ -18,8 +18,9 @@ from charter.data_prep.generator import Question, Request, Sample
 from charter.data_prep.settings import Sampling
 from charter.training.models.folder import ModelFolder
 from charter.training.models.weights import Bucket
-from charter.training.rollout.vllm.fit import check_installed, check_model
+from charter.training.rollout.vllm.fit import check_model
 from charter.training.settings import RolloutSettings
+from charter.training.settings.workers import require_vllm
 
 _EXIT_SECONDS = 30
 _ENVIRONMENT = {
@@ -40,7 +41,7 @@ class VllmGenerator:
 
     def __init__(self, path: Path, settings: RolloutSettings, memory_share: float = 1, shared: bool = False) -> None:
         check_model(ModelFolder(path), settings.tensor_parallel or 1)
-        check_installed()
+        require_vllm()
         self._path = path
         self._connection, theirs = Pipe()
         with theirs:
