@@ -13,7 +13,7 @@ from charter.data_prep.readers.layouts import PROMPT_COLUMNS, TEXT_COLUMN, TYPE_
 from charter.data_prep.readers.tables import table_rows
 from charter.data_prep.readers.text import Rows, container, filled_lines, lines_of, open_text
 
-_SNIFFED_CHARACTERS, _PARQUET_BATCH = 2**16, 1024
+_SNIFFED_CHARACTERS, _PARQUET_BATCH, _PARQUET_BUFFER = 2**16, 1024, 2**20
 _PROSE = (".txt", ".md")
 
 
@@ -50,9 +50,10 @@ def _parquet(path: Path) -> Rows:
     from pyarrow import ArrowException, parquet
 
     try:
-        batches = parquet.ParquetFile(path).iter_batches(_PARQUET_BATCH)
+        # By default, Arrow keeps all the bytes that it has read.
+        batches = parquet.ParquetFile(path, pre_buffer=False, buffer_size=_PARQUET_BUFFER).iter_batches(_PARQUET_BATCH)
         yield from _numbered(path, (row for batch in batches for row in batch.to_pylist()))
-    except (ArrowException, OSError) as error:
+    except (ArrowException, OSError, OverflowError, ValueError) as error:
         raise CharterError(f"Cannot read {path}: {error}") from None
 
 

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 
@@ -140,3 +141,20 @@ def test_a_markdown_fence_is_no_row_and_a_second_table_is_refused(tmp_path):
     assert read(tmp_path / "a.csv", table) == [{"prompt": "one"}]
     with pytest.raises(CharterError, match=r"a\.csv:4: a second block"):
         read(tmp_path / "a.csv", table * 2)
+
+
+def test_a_parquet_file_is_never_held_in_memory(tmp_path):
+    table = pyarrow.table({"prompt": [f"{number:0200}" for number in range(100_000)]})
+    parquet.write_table(table, path := tmp_path / "a.parquet", compression="none")
+    gc.collect()
+    before = pyarrow.total_allocated_bytes()
+    assert max(pyarrow.total_allocated_bytes() - before for _ in file_rows(path)) < path.stat().st_size / 2
+
+
+@pytest.mark.parametrize(
+    "column", [pyarrow.array([b"\xff"]).view(pyarrow.string()), pyarrow.array([2**62], pyarrow.timestamp("us"))]
+)
+def test_a_parquet_cell_that_python_cannot_hold_is_refused_by_file(tmp_path, column):
+    parquet.write_table(pyarrow.table({"prompt": ["a"], "note": column}), tmp_path / "a.parquet")
+    with pytest.raises(CharterError, match=r"Cannot read .*a\.parquet"):
+        list(file_rows(tmp_path / "a.parquet"))
