@@ -100,7 +100,7 @@ def _saved_rows(folder: Path, split: str | None) -> Rows:
     from datasets import load_from_disk
 
     try:
-        saved = load_from_disk(str(folder))
+        saved = load_from_disk(str(folder)).with_format(None)  # A saved format may hide columns, or give arrays.
     except Exception as error:  # It passes on the errors of Arrow, JSON and the file system.
         raise CharterError(f"{folder} did not load as a saved data set: {error}") from None
     if not isinstance(saved, dict):

@@ -158,3 +158,11 @@ def test_a_parquet_cell_that_python_cannot_hold_is_refused_by_file(tmp_path, col
     parquet.write_table(pyarrow.table({"prompt": ["a"], "note": column}), tmp_path / "a.parquet")
     with pytest.raises(CharterError, match=r"Cannot read .*a\.parquet"):
         list(file_rows(tmp_path / "a.parquet"))
+
+
+@pytest.mark.parametrize("kind", ["numpy", "pandas"])
+def test_the_format_that_a_data_set_was_saved_with_hides_nothing(tmp_path, kind):
+    from datasets import Dataset
+
+    Dataset.from_list(ROWS).with_format(kind, columns=["prompt"]).save_to_disk(tmp_path)
+    assert [row for _, row in folder_rows(tmp_path, None)] == ROWS
