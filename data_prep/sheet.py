@@ -57,7 +57,9 @@ def _prompt_cells(messages: list[Message]) -> dict[str, str]:
 
 def read_sheet_row(columns: dict[str, Any]) -> dict[str, Any]:
     """A sheet's row under the usual names. Raises ValueError for one that is only partly filled in."""
-    cells = {name: from_cell(cell) if isinstance(cell, str) else cell for name, cell in columns.items()}
+    # Other data sets number their answers too, and nothing in those is escaped.
+    is_sheet = "id" in columns or "rank_1" in columns
+    cells = {name: from_cell(cell) if is_sheet and isinstance(cell, str) else cell for name, cell in columns.items()}
     numbers = sorted(int(name[9:]) for name in cells if re.fullmatch(r"response_\d+", name))
     if stray := [name for name in cells if re.fullmatch(r"rank_\d+", name) and int(name[5:]) not in numbers]:
         raise ValueError(f"'{stray[0]}' ranks an answer that is not there")
@@ -66,9 +68,10 @@ def read_sheet_row(columns: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(f"'rank_{numbers[ranks.index(None)]}' is empty; rank all of a row's answers, or none")
     if "dialogue" in cells:
         cells["messages"] = json.loads(cells["dialogue"])
-    elif "prompt" in cells and "messages" not in cells:
+    elif is_sheet and "prompt" in cells and "messages" not in cells:
         cells["messages"] = [{"role": "user", "content": cells["prompt"]}]
-    cells.pop("prompt", None)
+    if "messages" in cells:
+        cells.pop("prompt", None)
     cells["responses"] = [cells[f"response_{n}"] for n in numbers]
     if unfinished := re.findall(r"\d+", str(cells.get("cut_off", ""))):
         cells["provenance"] = {"cut_off": [place for place, n in enumerate(numbers) if str(n) in unfinished]}

@@ -95,3 +95,9 @@ def test_chosen_and_rejected_that_name_answers_are_not_taken_for_them(tmp_path):
     (record,) = read(tmp_path, [row], columns={"label": "chosen"}).records
     assert (record.responses, record.p_first) == (("4", "5"), 0)
     assert read(tmp_path, [PAIR | {"chosen": "5", "rejected": "4"}]).records[0].responses == ("5", "4")
+
+
+def test_numbered_answers_that_are_no_sheets_read_as_lettered_ones_do():
+    row = {"prompt": "Human: Hi\n\nAssistant:", "winner": "a"}
+    (numbered,) = read_row(row | {"response_1": "'42' it is", "response_2": "No."}, "preferences")
+    assert [numbered] == read_row(row | {"response_a": "'42' it is", "response_b": "No."}, "preferences")
