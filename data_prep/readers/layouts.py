@@ -48,7 +48,8 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
         return {"messages": raw}
     if not isinstance(raw, dict):
         raise BadRow("a row must be an object or a string, or a list of messages")
-    return {column_name(name): value for name, value in raw.items() if value is not None}
+    # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
+    return {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
 
 
 class ColumnMap:

@@ -241,3 +241,8 @@ def test_an_answer_is_never_given_to_another_turn_than_its_own():
 def test_answers_that_repeat_the_prompts_end_keep_its_start():
     row = {"prompt": LISTED, "chosen": [LISTED[-1], said("So.")], "rejected": [LISTED[-1], said("No.")]}
     assert read_row(row, "preferences")[0].messages == HISTORY
+
+
+def test_nan_is_an_empty_cell():
+    row = {"instruction": "Add.", "input": float("nan"), "system": float("nan"), "output": "4"}
+    assert read_row(row, "conversations")[0].texts == ["Add.", "4"]
