@@ -79,6 +79,9 @@ def test_a_tag_selects_its_own_principles_and_the_untagged_ones(ids, tag, pool):
         ("- {text: a, weight: 0}", "principles.0.weight: Input should be greater than 0"),
         ("- Be kind.\n- Be kind.", "Two principles have the id"),
         ("- text: Be kind.\n  text: Be true.", "'text' is given twice"),
+        ('- "\\U00110000"', "no whole character"),
+        ('{principles: [a], preamble: "\\ud83d"}', "no whole character"),
+        ('{"text": "a"}\n{"text": "b"}', "or one JSON value"),
         ("- [unclosed", "is not valid YAML"),
         (
             "principles: [{id: kind, text: a}]\nrevision_examples:\n"

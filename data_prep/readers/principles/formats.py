@@ -7,7 +7,7 @@ from typing import Any
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.principles.dromedary import read_dromedary_prompt
 from charter.data_prep.readers.principles.lists import read_list
-from charter.data_prep.readers.principles.plain_yaml import MAX_CONSTITUTION, TOO_LARGE, read_yaml
+from charter.data_prep.readers.principles.plain_yaml import FORMATS, MAX_CONSTITUTION, TOO_LARGE, read_yaml
 from charter.data_prep.readers.principles.published import with_usual_keys
 from charter.data_prep.readers.text import container, open_text, unfenced
 
@@ -33,5 +33,5 @@ def read_content(path: Path) -> dict[str, Any]:
         text = unfenced(text, path)
         content = read_yaml(text.replace("\t", " ") if suffix == ".json" else text, path)  # YAML has no tab indents.
     if not isinstance(content, dict | list):
-        raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '.")
+        raise CharterError(f"{path} holds no list of principles. Start each principle's line with '- '. {FORMATS}")
     return with_usual_keys(content, path)

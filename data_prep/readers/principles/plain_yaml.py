@@ -9,6 +9,7 @@ from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.text import MAX_DEPTH, TOO_DEEP
 
 MAX_CONSTITUTION = 2**20
+FORMATS = "A constitution is a list in a .txt or .md file, YAML, or one JSON value."
 TOO_LARGE = f"a constitution is longer than the limit of {MAX_CONSTITUTION:,} characters"
 
 
@@ -33,7 +34,7 @@ class _Loader(yaml.BaseLoader):
 
     def construct_scalar(self, node: yaml.ScalarNode) -> str:
         """JSON escapes an emoji as two halves, which YAML leaves apart."""
-        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
@@ -50,5 +51,7 @@ class _Loader(yaml.BaseLoader):
 def read_yaml(text: str, path: Path) -> Any:
     try:
         return _Loader(text, path).get_single_data()
+    except (ValueError, OverflowError):
+        raise CharterError(f"{path} has a \\u or \\U escape that stands for no whole character.") from None
     except yaml.YAMLError as error:
-        raise CharterError(f"{path} is not valid YAML: {error}") from None
+        raise CharterError(f"{path} is not valid YAML: {error}\n{FORMATS}") from None
