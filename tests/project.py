@@ -5,7 +5,6 @@ import random
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -14,6 +13,7 @@ import psutil
 
 from charter.launch.privacy import LOOPBACK_ONLY, QUIET
 from tests.tiny import make_model, write_rows
+from tests.waiting import wait_for
 
 
 class Project:
@@ -63,10 +63,8 @@ class Project:
         return [p for p in psutil.process_iter(["environ"]) if self.mark in str(p.info["environ"])]
 
     def wait_for_step(self, process, stage, step, run="run"):
-        path, deadline = self.folder / run / stage / "metrics.jsonl", time.monotonic() + 200
-        while not path.exists() or path.read_text().count("\n") < step:
-            assert (process is None or process.poll() is None) and time.monotonic() < deadline
-            time.sleep(0.02)
+        path = self.folder / run / stage / "metrics.jsonl"
+        wait_for(lambda: path.exists() and path.read_text().count("\n") >= step, 200, process, pause=0.02)
 
     def assert_nothing_left(self, family=()):
         """Ray's workers overwrite their environment with a title, so they are known by descent instead."""

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.waiting import wait_for
+
 ADDRESSES = {"n1": "10.213.0.1", "n2": "10.213.0.2"}
 CONFIG = """
 ClusterName=test
@@ -40,14 +42,6 @@ PartitionName=main Nodes=n1,n2 Default=YES
 PartitionName=spare Nodes=n1,n2 PreemptMode=CANCEL GraceTime=120
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2 PreemptMode=OFF
 """
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting at line {condition.__code__.co_firstlineno}."
-        time.sleep(0.1)
-    return result
 
 
 class Slurm:

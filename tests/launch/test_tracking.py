@@ -23,6 +23,7 @@ from charter.launch.report.exhibits import exhibits
 from charter.launch.run.journal import StageJournal
 from charter.launch.tracking import Tracker, sync, tracker
 from charter.launch.tracking.identity import identify, pin
+from tests.waiting import wait_for
 from tests.wandb_server import wandb_server
 
 KEY = "5ec2e7" * 6 + "abcd"
@@ -136,10 +137,7 @@ def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server
         return is_on_disk or any(len(run.lines) == 15 for run in list(server.runs.values()))
 
     with subprocess.Popen([sys.executable, "-c", script], env=variables, stdin=subprocess.PIPE) as job:
-        deadline = time.monotonic() + 60
-        while not has_sent():
-            assert job.poll() is None and time.monotonic() < deadline
-            time.sleep(0.05)
+        wait_for(has_sent, 60, job)
         job.kill()
     with attempt(folder, mode, DONE) as journal:
         train(journal, 10, 20, loss=2)

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from tests.project import Project
-from tests.slurm import wait_for
 from tests.tiny import read_rows
+from tests.waiting import wait_for
 
 GENERATE = ["generate", "model=model", "data=prompts.txt", "max_new_tokens=2", "keep_cut_off=true", "wandb=disabled"]
 SHOW_GPUS = """

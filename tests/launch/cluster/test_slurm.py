@@ -9,8 +9,9 @@ import yaml
 from transformers import GenerationConfig
 
 from tests.project import Project
-from tests.slurm import two_nodes, wait_for
+from tests.slurm import two_nodes
 from tests.tiny import read_rows, stock
+from tests.waiting import wait_for
 
 RUN = """it's 100% a "run" $(touch pwned) #1"""
 SECRET = "0123456789abcdef0123456789abcdef01234567"
