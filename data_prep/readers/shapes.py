@@ -273,10 +273,12 @@ def _parse(columns: Columns, shape: Shape) -> _Row:
         row = _two_answers(prompt, columns, ("response_a", "response_b"), p_first)
     elif "response_a" in columns:
         row = _Row(prompt, as_texts([columns["response_a"], columns.get("response_b", "")]), p_first)
-    elif not answer and (name := next((name for name in ANSWER_COLUMNS if name in columns), None)):
-        if (lone := as_lone_answer(prompt, columns[name])) is None and shape not in ("prompts", "quizzes"):
+    elif (
+        shape != "prompts" and not answer and (name := next((name for name in ANSWER_COLUMNS if name in columns), None))
+    ):
+        if (lone := as_lone_answer(prompt, columns[name])) is None:
             raise BadRow(f"'{name}' has other turns than the prompt's; put the whole conversation under 'messages'")
-        row = _Row(prompt, [lone or ""])
+        row = _Row(prompt, [lone])
     else:
         row = _Row(prompt, [] if answer is None else [answer])
     if answer and answer not in row.answers:

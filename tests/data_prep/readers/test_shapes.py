@@ -246,3 +246,8 @@ def test_answers_that_repeat_the_prompts_end_keep_its_start():
 def test_nan_is_an_empty_cell():
     row = {"instruction": "Add.", "input": float("nan"), "system": float("nan"), "output": "4"}
     assert read_row(row, "conversations")[0].texts == ["Add.", "4"]
+
+
+@pytest.mark.parametrize("answer", [True, 3.5, ["Paris", "paris"], {"value": "Paris"}])
+def test_a_prompt_is_read_whatever_its_answer_is(answer):
+    assert read_row({"question": "Why?", "answer": answer}, "prompts")[0].texts == ["Why?"]
