@@ -1,6 +1,7 @@
 """The rows of CSV and TSV files. Every cell stays text."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from pathlib import Path
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.cells import BadRow, column_name
+from charter.data_prep.readers.layouts import ANSWERING_COLUMNS
 from charter.data_prep.readers.text import FENCE, MAX_ROW, TOO_LONG, Rows, lines_of
 
 _MOST_TITLES = 1000
+_DELIMITERS = "\t,;|"
 
 
 @dataclass
@@ -26,6 +29,13 @@ class _Header:
         """As in files that were joined end to end. A lone cell may be a prompt, though."""
         same = (column_name(cell.lstrip("\ufeff")) == name for cell, name in zip(cells, self.names, strict=True))
         return len(cells) == len(self.names) > 1 and all(same)
+
+    def is_title_of(self, cells: list[str], headers: Set[str]) -> bool:
+        """A title such as "Prompt" looks like a lone column's header, until the real one follows."""
+        if sum(map(bool, self.names)) > 1:
+            return False
+        names = {column_name(name) for cell in cells for name in re.split(f"[{_DELIMITERS}]", cell)}
+        return not names.isdisjoint(headers) and len(names & {*headers, *ANSWERING_COLUMNS, "id", "tag"}) > 1
 
 
 def table_rows(path: Path, headers: Set[str]) -> Rows:
@@ -47,8 +57,12 @@ def table_rows(path: Path, headers: Set[str]) -> Rows:
             yield line
 
     reader = csv.reader(body(), delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    is_first = True
     try:
         for cells in reader:
+            if is_first and header.is_title_of(cells, headers):
+                raise CharterError(f"{place}: this looks like the header. Delete line {header.line}, if it is a title.")
+            is_first = is_first and not any(map(str.strip, cells))
             if any(map(str.strip, cells[len(header.names) :])):
                 problem = f"more cells than the header has; put quotes around text with {header.delimiter!r}"
                 yield place, BadRow(problem)
@@ -61,7 +75,7 @@ def table_rows(path: Path, headers: Set[str]) -> Rows:
 
 def _find_header(path: Path, lines: Iterator[str], headers: Set[str]) -> _Header:
     """Read up to the first line that names a prompt column, which also shows what separates the cells."""
-    widest = dict.fromkeys("\t,;|", 0)  # Tab wins a tie, so that a lone column's text may hold commas.
+    widest = dict.fromkeys(_DELIMITERS, 0)  # Tab wins a tie, so that a lone column's text may hold commas.
     fenced, first, passed = False, "", ""
     for number, line in enumerate(islice(lines, _MOST_TITLES), 1):
         fenced, first = fenced != bool(FENCE.match(line)), first or line.strip()

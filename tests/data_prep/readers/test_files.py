@@ -72,6 +72,8 @@ def test_a_table_row_is_placed_at_its_first_line(tmp_path):
         ("a.parquet", "plain", "Cannot read"),
         ("a.xlsx", "plain", "Cannot tell the format"),
         ("a.csv", "text,kind\nWhy?,question\nGo.,order\n", "must start with a header row"),
+        ("a.csv", "Question\n\nquestion,answer\na,b\n", r"a\.csv:3: this looks like the header\. Delete line 1"),
+        ("a.csv", "Prompt;\nprompt;tag\na;b\n", r"a\.csv:2: this looks like the header"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns are named 'prompt'"),
         ("a.csv", 'prompt,tag\n"open,a\nb,c\nd,e\n', r"a\.csv:2: .* Check the quotes"),
     ],
