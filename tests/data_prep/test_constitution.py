@@ -122,3 +122,10 @@ def test_a_fence_around_the_file_is_skipped_and_one_inside_a_value_is_kept(read)
     assert read(f"```yaml\n{text}```\n").principles[0].text == "Put code in\n```"
     with pytest.raises(CharterError, match=r"rules\.yaml:2: this is a Markdown fence"):
         read(f"Here it is:\n```yaml\n{text}```\n")
+
+
+def test_a_sentence_that_a_hash_cuts_short_is_warned_of(read, caplog):
+    found = read("- Be kind.  # A note.\n- 'Be #1.'\n- Make safety your #1 aim.")
+    assert [principle.text for principle in found.principles] == ["Be kind.", "Be #1.", "Make safety your"]
+    (message,) = caplog.messages
+    assert "rules.yaml:3: '#1 aim.' is read as a comment" in message

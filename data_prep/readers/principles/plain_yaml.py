@@ -1,5 +1,7 @@
 """YAML and JSON in which every scalar stays the text that was typed."""
 
+import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,9 @@ from charter.data_prep.readers.text import MAX_DEPTH, TOO_DEEP
 MAX_CONSTITUTION = 2**20
 FORMATS = "A constitution is a list in a .txt or .md file, YAML, or one JSON value."
 TOO_LARGE = f"a constitution is longer than the limit of {MAX_CONSTITUTION:,} characters"
+_LIKE_TEXT = re.compile(r" #\w.*")
+
+log = logging.getLogger(__name__)
 
 
 class _Loader(yaml.BaseLoader):
@@ -19,6 +24,7 @@ class _Loader(yaml.BaseLoader):
     def __init__(self, text: str, path: Path) -> None:
         super().__init__(text)
         self.name, self._depth, self._size = str(path), 0, 0
+        self._text = text
         self._sizes: dict[yaml.Node, int] = {}
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
@@ -34,6 +40,9 @@ class _Loader(yaml.BaseLoader):
 
     def construct_scalar(self, node: yaml.ScalarNode) -> str:
         """JSON escapes an emoji as two halves, which YAML leaves apart."""
+        if not node.style and (rest := _LIKE_TEXT.match(self._text, node.end_mark.index)):
+            place = f"{self.name}:{node.end_mark.line + 1}"
+            log.warning("%s: %r is read as a comment. To keep it, put the sentence in quotes.", place, rest[0].strip())
         return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
