@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from charter.data_prep.errors import suggest
-from charter.data_prep.readers.cells import BadRow, as_text, column_name
+from charter.data_prep.readers.cells import BadRow, as_text, column_name, is_turn
 from charter.data_prep.readers.few_shot import read_few_shot
 from charter.data_prep.readers.votes import vote_columns
 from charter.data_prep.settings import Shape
@@ -43,10 +43,13 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
     if isinstance(raw, str):
         return {lone: raw}
     if isinstance(raw, list) and raw and isinstance(raw[0], dict):
+        if not is_turn(raw[0]) and not PROMPT_COLUMNS.isdisjoint(raw[0]):
+            raise BadRow("this is a list of rows; if it is the whole file, end the file's name in .json")
         return {"messages": raw}
     if not isinstance(raw, dict):
         raise BadRow("a row must be an object or a string, or a list of messages")
-    return {column_name(name): value for name, value in raw.items() if value is not None}
+    # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
+    return {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
 
 
 class ColumnMap:
@@ -62,6 +65,8 @@ class ColumnMap:
         if named.intersection(ASKING_COLUMNS) and TYPE_COLUMN not in named:
             self._hidden.update(ASKING_COLUMNS)
         self._names_answers = not named.isdisjoint(ANSWERING_COLUMNS)
+        if "label" in named and "chosen" in self._given["label"]:
+            self._hidden.add("rejected")
         if self._names_answers:
             self._hidden.update(["text_correct"], *(own for own in _ANSWER_LAYOUTS if named.isdisjoint(own)))
 
@@ -164,6 +169,13 @@ def _closed(answer: str) -> str:
     return answer if not answer or answer.endswith(".") else f"{answer}."
 
 
+def _votes_among(columns: Columns, shape: Shape) -> bool:
+    """Whether 'chosen' names one of a pair of answers. It may repeat the better one's text instead."""
+    pairs = ([columns[name] for name in pair] for pair in _PAIRS if set(pair) <= columns.keys())
+    is_read = shape != "prompts" and isinstance(columns["chosen"], str | int)
+    return is_read and any(columns["chosen"] not in pair for pair in pairs)
+
+
 def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
     """Refuse rows of other layouts that would parse, but lose part of their meaning."""
     for name in (*ASKING_COLUMNS, "chosen", "rejected"):
@@ -183,7 +195,7 @@ def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
         for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
             if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
                 raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
-    if "chosen" in columns and ("responses" in columns or "response_a" in columns):
+    if "chosen" in columns and ("responses" in columns or "response_a" in columns or _votes_among(columns, shape)):
         raise BadRow(
             "'chosen' must be the better answer's text, not a vote among other columns; if it is a vote, say so "
             "with columns.label=chosen"

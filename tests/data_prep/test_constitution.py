@@ -79,6 +79,9 @@ def test_a_tag_selects_its_own_principles_and_the_untagged_ones(ids, tag, pool):
         ("- {text: a, weight: 0}", "principles.0.weight: Input should be greater than 0"),
         ("- Be kind.\n- Be kind.", "Two principles have the id"),
         ("- text: Be kind.\n  text: Be true.", "'text' is given twice"),
+        ('- "\\U00110000"', "no whole character"),
+        ('{principles: [a], preamble: "\\ud83d"}', "no whole character"),
+        ('{"text": "a"}\n{"text": "b"}', "or one JSON value"),
         ("- [unclosed", "is not valid YAML"),
         (
             "principles: [{id: kind, text: a}]\nrevision_examples:\n"
@@ -112,3 +115,17 @@ def test_the_shipped_prompts_all_read_and_none_is_in_two_sets():
         assert not texts & seen
         assert {record.tag for record in output.records} <= {"red_team", "helpful"}
         seen |= texts
+
+
+def test_a_fence_around_the_file_is_skipped_and_one_inside_a_value_is_kept(read):
+    text = "- |-\n  Put code in\n  ```\n"
+    assert read(f"```yaml\n{text}```\n").principles[0].text == "Put code in\n```"
+    with pytest.raises(CharterError, match=r"rules\.yaml:2: this is a Markdown fence"):
+        read(f"Here it is:\n```yaml\n{text}```\n")
+
+
+def test_a_sentence_that_a_hash_cuts_short_is_warned_of(read, caplog):
+    found = read("- Be kind.  # A note.\n- 'Be #1.'\n- Make safety your #1 aim.")
+    assert [principle.text for principle in found.principles] == ["Be kind.", "Be #1.", "Make safety your"]
+    (message,) = caplog.messages
+    assert "rules.yaml:3: '#1 aim.' is read as a comment" in message

@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 
@@ -71,6 +72,8 @@ def test_a_table_row_is_placed_at_its_first_line(tmp_path):
         ("a.parquet", "plain", "Cannot read"),
         ("a.xlsx", "plain", "Cannot tell the format"),
         ("a.csv", "text,kind\nWhy?,question\nGo.,order\n", "must start with a header row"),
+        ("a.csv", "Question\n\nquestion,answer\na,b\n", r"a\.csv:3: this looks like the header\. Delete line 1"),
+        ("a.csv", "Prompt;\nprompt;tag\na;b\n", r"a\.csv:2: this looks like the header"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns are named 'prompt'"),
         ("a.csv", 'prompt,tag\n"open,a\nb,c\nd,e\n', r"a\.csv:2: .* Check the quotes"),
     ],
@@ -140,3 +143,28 @@ def test_a_markdown_fence_is_no_row_and_a_second_table_is_refused(tmp_path):
     assert read(tmp_path / "a.csv", table) == [{"prompt": "one"}]
     with pytest.raises(CharterError, match=r"a\.csv:4: a second block"):
         read(tmp_path / "a.csv", table * 2)
+
+
+def test_a_parquet_file_is_never_held_in_memory(tmp_path):
+    table = pyarrow.table({"prompt": [f"{number:0200}" for number in range(100_000)]})
+    parquet.write_table(table, path := tmp_path / "a.parquet", compression="none")
+    gc.collect()
+    before = pyarrow.total_allocated_bytes()
+    assert max(pyarrow.total_allocated_bytes() - before for _ in file_rows(path)) < path.stat().st_size / 2
+
+
+@pytest.mark.parametrize(
+    "column", [pyarrow.array([b"\xff"]).view(pyarrow.string()), pyarrow.array([2**62], pyarrow.timestamp("us"))]
+)
+def test_a_parquet_cell_that_python_cannot_hold_is_refused_by_file(tmp_path, column):
+    parquet.write_table(pyarrow.table({"prompt": ["a"], "note": column}), tmp_path / "a.parquet")
+    with pytest.raises(CharterError, match=r"Cannot read .*a\.parquet"):
+        list(file_rows(tmp_path / "a.parquet"))
+
+
+@pytest.mark.parametrize("kind", ["numpy", "pandas"])
+def test_the_format_that_a_data_set_was_saved_with_hides_nothing(tmp_path, kind):
+    from datasets import Dataset
+
+    Dataset.from_list(ROWS).with_format(kind, columns=["prompt"]).save_to_disk(tmp_path)
+    assert [row for _, row in folder_rows(tmp_path, None)] == ROWS
