@@ -103,7 +103,13 @@ def our_grpo(task: Task) -> list[Lap]:
 
 def _our_rl(task: Task, n: int, **settings: Any) -> list[Lap]:
     stage = partial(ppo, pool=InProcess(RolloutWorker()), rollout=RolloutSettings())
-    settings |= {"n": n, "episodes": EPISODES * task.scale, "max_new_tokens": NEW_TOKENS, "kl_coef": KL_COEF, "snapshots": 0}
+    settings |= {
+        "n": n,
+        "episodes": EPISODES * task.scale,
+        "max_new_tokens": NEW_TOKENS,
+        "kl_coef": KL_COEF,
+        "snapshots": 0,
+    }
     return _ours(task, "ppo", stage, prompts(task, EPISODES // n), EPISODES, EPISODES, **settings)
 
 
