@@ -39,18 +39,18 @@ def _recipe(model: str, rows: int) -> dict[str, Any]:
         "self_instruct": grows,
         "red_team": grows | {"max_topic_tokens": 24},
         "generate": writes | {"n": 2, "keep_cut_off": True},
-        "revise": writes | {"rounds": 1},
-        "self_align": writes,
+        "revise": writes | {"rounds": 1, "max_answer_tokens": 16, "max_critique_tokens": 16, "max_new_tokens": 96},
+        "self_align": writes | {"max_new_tokens": 80, "min_chars": 1},
         "label": {"min_mass": 0},
         "audit": {"mode": "contrast"},
-        "pretrain": {"data": "text.txt", "model": None, "trainer": {"epochs": 4, "batch_size": 3}},
+        "pretrain": {"data": "text.txt", "model": None, "trainer": {"epochs": 4, "batch_size": 2}},
         "sft": {},
         "reward": {"held_out": 0},
         "dpo": {},
-        "ppo": {"reward_model": "reward", "episodes": 3, "max_new_tokens": 16, "snapshots": 0, "advantage": "gae"},
+        "ppo": {"reward_model": "reward", "episodes": 2, "max_new_tokens": 16, "snapshots": 0, "advantage": "gae"},
         "evaluate": {"compare": {"sft": "sft"}, "max_new_tokens": 16},
     }
-    trainer = {"lora": True, "batch_size": 3}
+    trainer = {"lora": True, "batch_size": 2}
     for name, own in stages.items():
         given: dict[str, Any] = {"model": model} | ({} if "count" in own else {"data": "pairs.jsonl"})
         given |= {"trainer": trainer} if name in ("sft", "reward", "dpo", "ppo") else {}
@@ -115,17 +115,21 @@ def measure(pairs: list[dict[str, Any]], model: str, rows: int) -> Figures:
     return figures
 
 
+def long_pairs(source: str) -> list[dict[str, Any]]:
+    return [
+        pair
+        for pair in charter.data(source, read_as="preferences")
+        if sum(map(len, [*pair["responses"], *(turn["content"] for turn in pair["messages"])])) in _LONG
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.wide", description="Time every stage and command.")
     parser.add_argument("pairs", metavar="PAIRS")
-    parser.add_argument("--rows", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=2)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     options = parser.parse_args()
-    pairs = [
-        pair
-        for pair in charter.data(options.pairs, read_as="preferences")
-        if sum(map(len, [*pair["responses"], *(turn["content"] for turn in pair["messages"])])) in _LONG
-    ]
+    pairs = long_pairs(options.pairs)
     small, large = (measure(pairs, options.model, rows) for rows in (options.rows, 10 * options.rows))
     print("| | Seconds | At ten times | Peak GB | At ten times |\n|---|---|---|---|---|")
     for name, (seconds, peak) in small.items():
