@@ -136,7 +136,12 @@ def _sampling(demand: Demand, shapes: list[ModelShape]) -> Use:
     # Sampling projects one token of each row through the vocabulary, and scoring may project them all.
     projected = tokens if isinstance(demand.stage, JudgeSettings | EvaluateSettings) else demand.rollout.max_batch
     work = max(pass_bytes(shape, BYTES[demand.dtype], tokens, projected) for shape in shapes)
-    return Use(weights.device + cache_bytes(demand, shapes) + SLACK * work, weights.host * demand.on_gpu)
+    working = cache_bytes(demand, shapes) + SLACK * work
+    if not demand.on_gpu and (demand.dtype, demand.rollout.engine) == ("bfloat16", "native"):
+        # A model is held twice while its weights are put in oneDNN's layout, and new ones arrive in a bucket.
+        twice = BYTES[demand.dtype] * max(shape.parameters for shape in shapes)
+        working = max(working, twice + defaults.TRANSFER_BUCKET_BYTES * isinstance(demand.stage, PpoSettings))
+    return Use(weights.device + working, weights.host * demand.on_gpu)
 
 
 def _disk_peak(demand: Demand) -> float:
