@@ -127,8 +127,8 @@ def _weigh_answers(row: _Row, columns: Columns, shape: Shape, labels: Labels | N
     if row.voted and shape != "pairs":
         row.p_first = share_for_first(columns, labels)
         row.ranks = row.ranks if row.p_first is None else None
-    elif shape == "conversations" and str(columns.get("label")).lower() == "false":
-        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate")
+    elif shape == "conversations" and str(columns.get("label")).lower() in ("false", "0", "0.0"):
+        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate, or set columns.label=null")
     if not all(row.answers):
         # People do vote on a model's empty answer. The row is sound, but that answer has no tokens to score.
         raise Unlabelled("empty_answer") if row.voted else BadRow("an answer is empty")

@@ -130,6 +130,7 @@ def test_a_bad_row_says_why(shape, row, reason):
         ("prompts", {"question": "Why?", "system_prompt": "Be brief."}, "'system_prompt' would be left out"),
         ("prompts", {"prompt": "Add.", "input": "2, 2"}, "'input' would be left out"),
         ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": False}, "marks this answer as bad"),
+        ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": 0}, "marks this answer as bad"),
         ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "chosen": 1, "rejected": 0}, "not a vote"),
