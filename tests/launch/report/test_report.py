@@ -121,7 +121,7 @@ def test_in_an_older_folder_stale_stages_are_known_by_their_settings_and_times(o
 
 
 def test_a_folder_of_the_first_release_gets_a_report_that_says_what_it_lacks(tmp_path):
-    old = RunFolder(shutil.copytree(Path(__file__).with_name("format_1") / "run", tmp_path / "run"))
+    old = RunFolder(shutil.copytree(Path(__file__).parents[1] / "folder/format_1/run", tmp_path / "run"))
     assert write_report(old) == old.path / "report.html"
     assert "This run has no audits" in page(old) and "This run has no evaluation" in page(old)
 

@@ -115,7 +115,7 @@ def test_rows_stream_and_a_closed_pipe_is_no_error(tmp_path):
     ("page", "language"), [("data", "json"), ("constitution", "yaml"), ("constitution", "markdown")]
 )
 def test_the_manuals_examples_read(tmp_path, page, language):
-    text = (Path(__file__).parents[2] / f"docs/{page}.md").read_text()
+    text = (Path(__file__).parents[3] / f"docs/{page}.md").read_text()
     blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
     assert blocks
     for block in blocks:

@@ -128,7 +128,7 @@ def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server
         "    train(journal, 0, 15, loss=1)\n"
         "    sys.stdin.read()\n"
     )
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
     variables |= {f"WANDB_X_{name}_INTERVAL": "0.05" for name in ("FILE_STREAM_TRANSMIT", "TRANSACTION_LOG_FLUSH")}
 
     def has_sent():
@@ -305,7 +305,7 @@ def test_without_a_login_sync_does_not_prompt_on_a_terminal_and_never_imports_to
 
 
 def test_a_folder_of_the_first_format_is_uploaded_once_as_one_group(server, tmp_path):
-    old = RunFolder(shutil.copytree(Path(__file__).parent / "format_1/run", tmp_path / "old"))
+    old = RunFolder(shutil.copytree(Path(__file__).parents[1] / "folder/format_1/run", tmp_path / "old"))
     lines = sync(old)
     assert len(lines) == len(server.runs) == len(list(old.path.glob("*/stage.json"))) > 1
     assert len({run.fields["groupName"] for run in server.runs.values()}) == 1
