@@ -1,4 +1,4 @@
-"""Containers: the rows of a file, a folder or a Hub data set, each with the place where it stands."""
+"""Containers: the rows of a file or a folder, each with the place where it stands."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -52,7 +52,7 @@ def _parquet(path: Path) -> Rows:
     try:
         # By default, Arrow keeps all the bytes that it has read.
         batches = parquet.ParquetFile(path, pre_buffer=False, buffer_size=_PARQUET_BUFFER).iter_batches(_PARQUET_BATCH)
-        yield from _numbered(path, (row for batch in batches for row in batch.to_pylist()))
+        yield from numbered(path, (row for batch in batches for row in batch.to_pylist()))
     except (ArrowException, OSError, OverflowError, ValueError) as error:
         raise CharterError(f"Cannot read {path}: {error}") from None
 
@@ -106,21 +106,11 @@ def _saved_rows(folder: Path, split: str | None) -> Rows:
     if not isinstance(saved, dict):
         if split and split not in (str(saved.split), folder.name):
             raise CharterError(f"{folder} holds one data set, and no split '{split}'. Leave 'split' out.")
-        return _numbered(folder, saved)
+        return numbered(folder, saved)
     if (name := split or (next(iter(saved)) if len(saved) == 1 else "train")) not in saved:
         raise CharterError(f"{folder} has no split '{name}'. Pick one with split=NAME. {suggest(name, saved)}")
-    return _numbered(folder / name, saved[name])
+    return numbered(folder / name, saved[name])
 
 
-def hub_rows(name: str, split: str | None, data_dir: str | None) -> Rows:
-    from datasets import load_dataset
-
-    try:
-        dataset = load_dataset(name, data_dir=data_dir, split=split or "train")
-    except Exception as error:  # `datasets` and the Hub client share no base class for their errors.
-        raise CharterError(f"'{name}' is not a file, and did not load as a Hub data set: {error}") from None
-    return _numbered(name, dataset)
-
-
-def _numbered(name: str | Path, rows: Iterable[Any]) -> Rows:
+def numbered(name: str | Path, rows: Iterable[Any]) -> Rows:
     return ((f"{name}, row {number}", row) for number, row in enumerate(rows, 1))

@@ -1,6 +1,7 @@
 """Sources: records read from one place, and several sources mixed in a set ratio."""
 
 import logging
+import math
 import random
 from array import array
 from collections import Counter
@@ -13,7 +14,8 @@ import numpy as np
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.cells import BadRow, Unlabelled
-from charter.data_prep.readers.files import Sought, file_rows, folder_rows, hub_rows
+from charter.data_prep.readers.files import Sought, file_rows, folder_rows
+from charter.data_prep.readers.hub_sets import hub_rows
 from charter.data_prep.readers.layouts import ColumnMap
 from charter.data_prep.readers.shapes import prompt_id, read_row
 from charter.data_prep.readers.text import Rows, container
@@ -23,21 +25,26 @@ from charter.data_prep.settings import Shape, Source
 from charter.data_prep.shelf import Shelf
 
 MAX_BAD_SHARE = 0.05
+_TRIAL_BYTES = 10**8
 _SHOWN = 3
 
 log = logging.getLogger(__name__)
 
 
-def read_source(source: Source, path: Path | None, shape: Shape) -> Output[Record]:
-    """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error."""
-    reading = Reading(source, path, shape)
+def read_source(source: Source, path: Path | None, shape: Shape, trial: bool = False) -> Output[Record]:
+    """Read `source` from `path`, or from the Hub if there is none. A few bad rows are dropped; more are an error.
+
+    A `trial` downloads little, and gives each record the "place" of its row as provenance.
+    """
+    reading = Reading(source, path, shape, trial)
     return Output(reading.shuffled() if source.shuffle else Shelf(reading), reading.drops)
 
 
-def source_rows(source: Source, path: Path | None, shape: Shape) -> Rows:
-    if path is None:
-        return hub_rows(source.source, source.split, source.data_dir)
+def source_rows(source: Source, path: Path | None, shape: Shape, trial: bool = False) -> Rows:
     running_text, columns = shape == "documents", ColumnMap(source.columns).names
+    if path is None:
+        sought = Sought(running_text, columns)
+        return hub_rows(source, sought, _TRIAL_BYTES if trial else math.inf)
     if path.is_dir():
         return folder_rows(path / (source.data_dir or ""), source.split, Sought(running_text, columns))
     if source.data_dir or (source.split and container(path.name) != ".json"):
@@ -48,11 +55,11 @@ def source_rows(source: Source, path: Path | None, shape: Shape) -> Rows:
 class Reading:
     """One pass over a source. Records come as their rows are read, and the verdict on the bad rows after the last."""
 
-    def __init__(self, source: Source, path: Path | None, shape: Shape) -> None:
+    def __init__(self, source: Source, path: Path | None, shape: Shape, trial: bool = False) -> None:
         if source.first_turn and shape != "prompts":
             raise CharterError(f"'first_turn' applies to prompts, and {source.source} is read as {shape}.")
         self.drops: Counter[str] = Counter()
-        self._source, self._path, self._shape = source, path, shape
+        self._source, self._path, self._shape, self._trial = source, path, shape, trial
         self._end = source.skip + source.limit if source.limit else None
         self._rename = ColumnMap(source.columns)
         self._rows = 0
@@ -82,7 +89,7 @@ class Reading:
 
     def _records(self) -> Iterator[tuple[Any, Record]]:
         """Each record that the source selects, after its row."""
-        for place, raw in source_rows(self._source, self._path, self._shape):
+        for place, raw in source_rows(self._source, self._path, self._shape, self._trial):
             self._rows += 1
             try:
                 row = self._rename(raw)
@@ -98,7 +105,10 @@ class Reading:
                 continue
             if not records:
                 self.drops["unpaired"] += 1
-            yield from ((row, record) for record in self._select(records))
+            for record in self._select(records):
+                if self._trial:
+                    record.provenance = {"place": place}
+                yield row, record
 
     def _select(self, records: list[Record]) -> Iterator[Record]:
         source = self._source

@@ -36,7 +36,7 @@ def check(name: str, overrides: Sequence[str] = ()) -> list[str]:
     with _gathered_warnings() as gathered:
         recipe, mended = read_recipe(name, overrides, problems)
         inputs = Inputs(recipe, Path("check"))
-        inputs.survey(recipe.names(), problems, read_hub=False)
+        inputs.survey(recipe.names(), problems, trial=True)
         readers = _readers(vet_here(recipe, inputs.found_models, problems), problems)
         for own, stage in recipe.stages.items():
             if measures(stage):
@@ -112,7 +112,7 @@ def _contents(recipe: Recipe, inputs: Inputs) -> Iterator[str]:
                 elif records := inputs.outside_records(source, shape):
                     parts.append(f"{counted(len(records), 'row')} of {source.source}")
                 else:
-                    parts.append(f"{source.source}, on the Hub, whose rows `charter fetch` checks")
+                    parts.append(f"{source.source}, on the Hub")
         constitution = constitution_of(stage)
         unjudged = isinstance(stage, EvaluateSettings) and not stage.judge
         if constitution and not unjudged and not inputs.audits_scorer(stage):

@@ -14,7 +14,7 @@ from charter.launch.check.rehearsal import Need, Rehearsal, size
 
 _EXACT = 50
 """So many of a source's longest rows are each measured. Beyond them, one row stands for 2% more."""
-_SHOWN, _QUOTED = 3, 50
+_SHOWN = 3
 _ANY_PROMPT = Record(id="", messages=[user("Hi")])
 
 
@@ -30,7 +30,7 @@ class _Misfits:
 
     def describe(self, origin: Origin, fate: str) -> str:
         worst = sorted(self.rows, key=lambda own: own[0].spare)[:_SHOWN]
-        examples = "".join(f"\n  {_opening(record)} needs {_fit(need)}" for need, record in worst)
+        examples = "".join(f"\n  {record.provenance['place']}: needs {_fit(need)}" for need, record in worst)
         return (
             f"{'About ' * self.estimated}{self.count} of {len(origin.records)} rows of {origin.name} {fate}:{examples}"
         )
@@ -93,10 +93,6 @@ def _longest_first(records: Sequence[Record]) -> Iterator[tuple[Record, int, int
         stride = min(1 + place // _EXACT, len(order) - place)
         yield records[int(order[place])], int(sizes[order[place]]), stride
         place += stride
-
-
-def _opening(record: Record) -> str:
-    return repr(record.opener[:_QUOTED] + "..." * (len(record.opener) > _QUOTED))
 
 
 def _fit(need: Need) -> str:

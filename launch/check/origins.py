@@ -13,7 +13,7 @@ from charter.launch.recipe import Recipe
 class Origin:
     name: str
     records: Sequence[Record] = ()
-    """Empty if they are not known: grown by a stage, on the Hub, or unreadable."""
+    """Empty if they are not known: grown by a stage, not downloaded, or unreadable."""
     share: float | None = None
     through: tuple[str, ...] = ()
     """The earlier stages that they pass through."""

@@ -3,16 +3,16 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from charter.data_prep.constitution import Constitution
+from charter.data_prep.hub import NotDownloaded
 from charter.data_prep.readers.places import locate_source
 from charter.data_prep.readers.sources import mix, read_source
 from charter.data_prep.records import Output, Record, digest
 from charter.data_prep.settings import API, DataStage, SelfAlignSettings, Shape, Source, Stage
 from charter.launch.inputs.digests import model_digest, records_digest
-from charter.launch.inputs.hub import FoundModel, find_model, look_up_data_set, look_up_model
+from charter.launch.inputs.hub import FoundModel, find_model, look_up_model
 from charter.launch.inputs.principles import constitution_of, warn_of_tags
 from charter.launch.recipe import Recipe
 from charter.launch.recipe.audits import audits_scorer
@@ -59,8 +59,8 @@ class Inputs:
         problems.raise_any()
         self._models = {name: find_model(name) for name in self.found_models}
 
-    def survey(self, names: list[str], problems: Problems, read_hub: bool = True) -> None:
-        """Read the stages' files and look up their models, but download no weights, nor data unless `read_hub`."""
+    def survey(self, names: list[str], problems: Problems, trial: bool = False) -> None:
+        """Read the stages' files and look up their models, but download no weights, nor much data in a `trial`."""
         sources: dict[tuple[Source, Shape], str] = {}
         models: dict[str, str] = {}
         for name in names:
@@ -78,13 +78,14 @@ class Inputs:
                 if model not in self._stages and not model.startswith(API):
                     models.setdefault(model, f"stages.{name}.{key}")
                     self._refuse_own_output(name, model, problems)
-        is_on_hub = cache(look_up_data_set)
         for (source, shape), place in sources.items():
             with problems.at(place):
-                if (path := locate_source(source.source)) or read_hub:
-                    self._sources[source, shape] = read_source(source, path, shape)
-                elif not is_on_hub(source.source):
-                    log.warning("'%s' is not a file, and the Hub could not be asked about it.", source.source)
+                try:
+                    self._sources[source, shape] = read_source(source, locate_source(source.source), shape, trial)
+                except NotDownloaded as error:
+                    if not trial:
+                        raise
+                    log.warning("Rows are not checked, since %s", error)
         for model, place in models.items():
             with problems.at(place):
                 self.found_models[model] = look_up_model(model)

@@ -7,7 +7,7 @@ import pytest
 from pyarrow import parquet
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.files import file_rows, folder_rows, hub_rows
+from charter.data_prep.readers.files import file_rows, folder_rows
 from tests.tiny import write_rows
 
 ROWS = [{"prompt": "Café, or tea?", "response": "Tea"}, {"prompt": 'Say "hi"', "response": "hi\nthere"}]
@@ -112,17 +112,6 @@ def test_a_folder_without_splits_gives_all_but_notes_and_hidden_files(tmp_path):
 def test_a_stages_folder_gives_its_records_and_not_its_shards(tmp_path):
     fill(tmp_path, "data.jsonl", "summary.json", "shards/0.jsonl")
     assert [row["prompt"] for _, row in folder_rows(tmp_path, None)] == ["data.jsonl"]
-
-
-def test_hub_data_sets_load_through_datasets_by_split_and_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    (repository := tmp_path / "repository").mkdir()
-    fill(repository, "a/train.jsonl", "a/test.jsonl", "b/train.jsonl")
-    name = str(repository)
-    assert list(hub_rows(name, None, "a")) == [(f"{name}, row 1", {"prompt": "a/train.jsonl"})]
-    assert list(hub_rows(name, "test", "a")) == [(f"{name}, row 1", {"prompt": "a/test.jsonl"})]
-    with pytest.raises(CharterError, match=r"did not load as a Hub data set: .*missing"):
-        hub_rows(name, "missing", "a")
 
 
 def test_a_saved_data_set_gives_its_rows_and_a_saved_dictionary_those_of_a_split(tmp_path):

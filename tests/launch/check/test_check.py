@@ -164,7 +164,7 @@ def test_a_stages_own_text_and_its_answers_count():
 def test_a_row_that_one_stage_drops_is_not_held_against_the_next():
     append("prompts.txt", "x" * 3000)
     lines = checked()
-    assert f"will be dropped as too long:\n  '{'x' * 50}...' needs" in lines and lines.endswith("and 1 warning.")
+    assert re.search(r"dropped as too long:\n  \S+/prompts.txt:21: needs", lines) and lines.endswith("and 1 warning.")
 
 
 def test_a_preamble_is_measured_even_if_the_prompts_are_yet_to_be_grown():
@@ -213,4 +213,5 @@ def test_a_shipped_recipe_lacks_nothing_but_its_models(name, monkeypatch, tmp_pa
         assert "No problems" in checked(recipe=name)
     else:
         message = refused(recipe=name)
-        assert f"has {len(models)} problem" in message and message.count("the Hub is switched off") == len(models)
+        problems = message.partition("Warning: ")[0]
+        assert f"has {len(models)} problem" in message and problems.count("the Hub is switched off") == len(models)

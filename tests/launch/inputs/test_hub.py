@@ -1,11 +1,16 @@
-"""Gated and missing models, through the real command and the real Hub client."""
+"""Models and data sets on the Hub, through the real command and the real Hub client."""
 
+import gzip
+import hashlib
+import json
 import shutil
 
 import pytest
+from datasets import Dataset
 
 from tests.hub import TOKEN, Hub
 from tests.project import Project
+from tests.tiny import write_rows
 
 SFT = ("sft", "data=chats.jsonl")
 
@@ -55,8 +60,76 @@ def test_a_token_opens_a_gate_and_cached_small_files_do_not(project):
     assert "it refuses your token" in project.fail("check", *SFT, "model=lab/open", HF_TOKEN="hf_expired")
 
 
-def test_a_hub_data_set_is_looked_up_and_not_downloaded(project, hub):
-    errors = project.fail("check", "sft", "model=model", "data=[lab/open,lab/gated,lab/absent]")
-    assert "has 2 problems" in errors and "it is gated" in errors and "nothing there has that name" in errors
-    assert "whose rows `charter fetch` checks" in project.run("check", "sft", "model=model", "data=lab/open")[0]
-    assert hub.sent == []
+def test_a_cached_model_shows_no_progress_bar(project):
+    project.run("fetch", *SFT, "model=lab/open")
+    assert project.run("fetch", *SFT, "model=lab/open", HF_HUB_DISABLE_PROGRESS_BARS="0")[1] == ""
+
+
+@pytest.fixture
+def publish(project, hub):
+    """Commits files to the data set lab/set."""
+
+    def write(files):
+        hub.repositories["lab/set"] = root = project.folder / "published"
+        hub.commit = hashlib.sha1(hub.commit.encode()).hexdigest()
+        for name, content in files.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return root
+
+    return write
+
+
+def prompts(project, *options, **variables):
+    output, _ = project.run("data", "lab/set", *options, **variables)
+    return [json.loads(line)["messages"][0]["content"] for line in output.splitlines()]
+
+
+def test_a_data_sets_text_stays_text_and_only_the_files_that_are_read_are_downloaded(project, hub, publish):
+    publish({"train-0.csv": "Prompt\nNA\nnull\n", "train-1.csv": "Prompt\n007\n", "test.csv": "Prompt\nother\n"})
+    assert prompts(project, "limit=2") == ["NA", "null"] and hub.sent == ["train-0.csv"]
+    assert "Run `charter fetch` first" in project.fail("data", "lab/set", HF_HUB_OFFLINE="1")
+    assert prompts(project) == prompts(project, HF_HUB_OFFLINE="1") == ["NA", "null", "007"]
+    assert prompts(project, "split=test") == ["other"]
+    assert "no split 'tset'. Pick one with split=NAME. Did you mean 'test'?" in project.fail(
+        "data", "lab/set", "split=tset"
+    )
+
+    publish({"train-1.csv": "Prompt\nnewer\n"})
+    assert prompts(project, "skip=2") == ["newer"]
+
+
+def test_a_data_sets_card_names_its_splits_and_data_dir_picks_a_part(project, publish):
+    def card(*parts):
+        files = [{"config_name": own, "data_files": [{"split": "hard", "path": f"{own}/x*"}]} for own in parts]
+        return f"---\nconfigs: {json.dumps(files)}\n---\n"
+
+    rows = {f"{own}/x y.jsonl.gz": gzip.compress(json.dumps({"prompt": own}).encode()) for own in "ab"}
+    publish(rows | {"README.md": card("a", "b")})
+    assert "['a', 'b']. Give its folder as data_dir." in project.fail("data", "lab/set")
+    assert prompts(project, "data_dir=b") == ["b"]
+    publish({"README.md": card("a")})
+    assert prompts(project, "split=hard") == ["a"]
+
+
+def test_a_container_that_only_datasets_reads_is_read_too(project, publish, tmp_path):
+    Dataset.from_list([{"prompt": "007"}]).save_to_disk(tmp_path / "saved")
+    publish({"train.arrow": next((tmp_path / "saved").glob("*.arrow")).read_bytes()})
+    assert prompts(project) == ["007"]
+
+
+def test_a_check_reads_a_data_sets_rows_and_names_those_that_it_may_not_have(project, hub, publish):
+    write_rows(publish({"README.md": ""}) / "train.jsonl", [{"prompt": "q", "completion": "a"}, {"prompt": "q"}])
+    errors = project.fail("check", "sft", "model=model", "data=[lab/set,lab/gated,lab/absent]")
+    assert "has 3 problems" in errors and "it is gated" in errors and "nothing there has that name" in errors
+    assert "train.jsonl:2: " in errors
+
+
+def test_a_check_leaves_a_large_data_set_to_fetch_and_reads_it_afterwards(project, hub, publish):
+    row = json.dumps({"prompt": "q", "completion": "a", "unused": "x" * 10**7}) + "\n"
+    publish({"train.jsonl": row * 10})
+    given = ("sft", "model=model", "data=lab/set")
+    assert "Rows are not checked, since lab/set is a large download" in project.run("check", *given)[0]
+    assert "the Hub is switched off" in project.run("check", *given, HF_HUB_OFFLINE="1")[0] and hub.sent == []
+    project.run("fetch", *given)
+    assert "sft reads 10 rows of lab/set" in project.run("check", *given, HF_HUB_OFFLINE="1")[0]
