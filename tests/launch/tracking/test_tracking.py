@@ -120,15 +120,15 @@ def test_online_a_resumed_stage_continues_its_run_with_each_step_once(folder, se
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
-def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server):
+def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server, pytestconfig):
     script = (
         "import pathlib, sys\n"
-        "from tests.launch.test_tracking import STOPPED, RunFolder, attempt, train\n"
+        f"from {__name__} import STOPPED, RunFolder, attempt, train\n"
         f"with attempt(RunFolder(pathlib.Path('run')), '{mode}', STOPPED) as journal:\n"
         "    train(journal, 0, 15, loss=1)\n"
         "    sys.stdin.read()\n"
     )
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    variables = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     variables |= {f"WANDB_X_{name}_INTERVAL": "0.05" for name in ("FILE_STREAM_TRANSMIT", "TRANSACTION_LOG_FLUSH")}
 
     def has_sent():
