@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import wandb
 
 from charter import CharterError
 from charter.launch.console import StageProgress
@@ -247,22 +248,34 @@ def test_an_id_lasts_as_long_as_its_stages_folder(folder, tmp_path):
         ("Run", "hang", "sft: FAILED"),
         ("UpsertBucket", 403, "sft: FAILED.*scripted refusal"),
         ("UpsertBucket", "hang", "sft: FAILED"),
-        ("file_stream", 400, "still lacks 3 steps"),
+        ("file_stream", 400, "After 2 seconds, W&B still lacks 3 steps"),
         ("file_stream", "hang", "Timed out"),
-        ("upload", 403, "still lacks 1 table"),
+        ("upload", 403, "After 2 seconds, W&B still lacks 1 table"),
     ],
 )
-def test_a_sync_that_fails_says_so_in_time_and_the_next_completes_it(operation, fault, words, folder, server):
+def test_a_sync_that_fails_gives_up_and_says_so_and_the_next_completes_it(operation, fault, words, folder, server):
+    """A request that hangs is held until the test is over, so only a limit of the client's can end the sync."""
     finished(folder)
-    server.faults[operation], started = fault, time.monotonic()
+    server.faults[operation] = fault
     with pytest.raises(CharterError, match=words):
-        sync(folder, seconds=1)
-    assert time.monotonic() - started < 15
+        sync(folder, seconds=2)
+    assert operation in server.calls
     if operation in ("file_stream", "upload"):
         server.faults.clear()
         assert "sent" in sync(folder)[0]
         run = server.named("sft")
         assert (len(run.curve("sft/loss")), run.summary["data/drops"]["path"] in run.files) == (3, True)
+
+
+def test_the_limit_of_a_sync_replaces_the_clients_own_for_asking_opening_and_finishing(folder):
+    finished(folder)
+    with (
+        mock.patch.object(wandb, "Api", wraps=wandb.Api) as asking,
+        mock.patch.object(wandb, "init", wraps=wandb.init) as opening,
+    ):
+        sync(folder, seconds=77)
+    settings = opening.call_args.kwargs["settings"]
+    assert (asking.call_args_list[0].kwargs["timeout"], settings.init_timeout, settings.finish_timeout) == (77, 77, 77)
 
 
 def test_a_deleted_run_does_not_hold_back_the_other_stages(folder, server):
