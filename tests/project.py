@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -76,3 +77,20 @@ def is_live(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def titled(processes, *words):
+    """Those that are still there, and have one of the words in their title."""
+    found = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if any(word in process.name() for word in words):
+                found.append(process)
+    return found
+
+
+def kill(processes):
+    """Some of Ray's end by themselves as soon as another has."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -9,7 +9,7 @@ from statistics import fmean
 import psutil
 import pytest
 
-from tests.project import Project, is_live
+from tests.project import Project, kill, titled
 from tests.reports import wandb_records
 from tests.tiny import read_rows
 
@@ -191,9 +191,8 @@ def test_a_signal_to_the_command_leaves_no_process(project, number):
 def test_workers_do_not_outlive_a_command_that_is_killed(project):
     """Ray's two agents do: they try for a minute to report the death. So they are stopped here."""
     process, family = start_training(project)
-    agents = [member for member in family if member.name() in ("ray::DashboardAgent", "ray::RuntimeEnvAgent")]
+    agents = titled(family, "ray::DashboardAgent", "ray::RuntimeEnvAgent")
     process.kill()
     process.communicate(timeout=100)
-    for agent in filter(is_live, agents):
-        agent.kill()
+    kill(agents)
     project.assert_nothing_left(family)

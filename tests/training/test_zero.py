@@ -5,7 +5,6 @@ import gc
 import json
 import sys
 import threading
-import time
 from unittest import mock
 
 import numpy as np
@@ -253,15 +252,18 @@ def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_fil
         libc, seen, done = ctypes.CDLL(None), [], threading.Event()
         libc.mallinfo2.restype = type("Info", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
 
+        def allocated():
+            counts = libc.mallinfo2().counts
+            return counts[4] + counts[7]  # In mapped blocks, and on the heap.
+
         def sample():
             while not done.wait(0.001):
-                counts = libc.mallinfo2().counts
-                seen.append(counts[4] + counts[7])  # In mapped blocks, and on the heap.
+                seen.append(allocated())
 
         gc.collect()
-        threading.Thread(target=sample).start()
+        before = allocated()
+        threading.Thread(target=sample, daemon=True).start()
         with mock.patch.multiple(defaults, TRANSFER_BUCKET_BYTES=2**18, EXPORT_FILE_BYTES=2**21):
-            time.sleep(0.05)
             trainer.load("model", ModelSpec(folder / "start", "vocabulary", "float32"), settings, False)
             trainer._held["model"].network.requires_grad_(True)
             trainer.start_transfer("model")
@@ -269,7 +271,7 @@ def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_fil
                 trainer.bucket()
             trainer.export("model", folder / "end")
         done.set()
-        return max(seen) - seen[0]
+        return max(seen) - before
 
     # Stored in another dtype, so that the files cannot simply be mapped into memory.
     start = stock(

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.project import Project
+from tests.project import Project, kill, titled
 from tests.tiny import read_rows
 from tests.waiting import wait_for
 
@@ -54,15 +54,14 @@ def theirs(tmp_path_factory):
             (project.folder / "c.yaml").write_text(f"ray_address: {project.address}\ncpus_per_node: 1\n")
             yield project
         finally:
-            for process in [*head.children(recursive=True), head]:
-                process.kill()
+            kill([*head.children(recursive=True), head])
 
 
 def test_a_run_uses_it_and_leaves_it_running(theirs):
     theirs.run("run", *GENERATE, "--cluster=c.yaml", "--out=run")
     assert len(read_rows(theirs.folder / "run/generate/data.jsonl")) > 24
     assert theirs.head.poll() is None
-    wait_for(lambda: not any("_Host" in child.name() for child in theirs.head.children(recursive=True)), 20)
+    wait_for(lambda: not titled(theirs.head.children(recursive=True), "_Host"), 20)
 
 
 def test_asking_for_more_than_it_has_ends_at_the_deadline_with_both_counts(theirs):

@@ -15,6 +15,7 @@ from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages import shards
 from tests.tiny import make_model, read_rows, write_rows
+from tests.waiting import wait_for
 
 RECIPE = """
 model: model
@@ -184,19 +185,29 @@ def test_two_runs_cannot_share_a_folder(redone, tmp_path):
         redone()
 
 
-@pytest.mark.parametrize("hangs", [False, True])
-def test_training_finishes_when_wandb_fails(hangs, redone, monkeypatch, caplog, tmp_path):
-    release = threading.Event()
+def test_training_finishes_when_wandb_fails(redone, monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    redone("wandb=offline", until="sft")
+    assert "W&B failed" in caplog.text
+    assert len(read_rows(tmp_path / "run/sft/metrics.jsonl")) == 3
+
+
+def test_training_finishes_when_wandb_hangs(redone, monkeypatch, caplog, tmp_path):
+    release, held = threading.Event(), []
 
     def init(**_):
-        release.wait(60 * hangs)
+        held.append(threading.current_thread())
+        release.wait()
         raise RuntimeError("no service")
 
     monkeypatch.setattr(wandb, "init", init)
     monkeypatch.setattr(tracker, "_CLOSE_SECONDS", 1)
-    redone("wandb=offline", until="sft")
-    assert ("W&B did not finish" if hangs else "W&B failed") in caplog.text
-    release.set()
+    try:
+        redone("wandb=offline", until="sft")
+    finally:
+        release.set()
+    wait_for(lambda: held)[0].join()  # It changes the environment as it ends, which must not be in a later test.
+    assert "W&B did not finish" in caplog.text
     assert len(read_rows(tmp_path / "run/sft/metrics.jsonl")) == 3
 
 

@@ -11,7 +11,7 @@ from transformers import GenerationConfig
 
 import charter
 from charter.launch.folder.run_folder import RunFolder
-from tests.project import Project
+from tests.project import Project, kill
 from tests.tiny import read_rows
 
 RECIPE = """
@@ -107,9 +107,8 @@ def test_a_run_that_is_killed_at_every_kind_of_moment_ends_as_an_undisturbed_one
         process = project.start("run", "r.yaml", "--out", "run", **variables)
         (tmp_path / "driver").write_text(f"process {process.pid}")
         assert process.wait(200) == -signal.SIGKILL, process.communicate()[1]
-        for orphan in psutil.process_iter(["cwd"]):  # As when a whole node goes down.
-            if orphan.info["cwd"] == str(tmp_path):
-                orphan.kill()
+        # As when a whole node goes down.
+        kill(orphan for orphan in psutil.process_iter(["cwd"]) if orphan.info["cwd"] == str(tmp_path))
         times = {path: path.stat().st_mtime_ns for path in RunFolder(tmp_path / "run").committed()}
         assert times.items() - committed.items() and all(times.get(path, at) == at for path, at in committed.items())
         committed = times
