@@ -48,15 +48,13 @@ def trainers(rendezvous):
 class Journal:
     """Keeps each step's metrics, and stands in for a crash at step `crash_at`."""
 
+    pausing = False
+
     class Crash(Exception):
         pass
 
     def __init__(self):
-        self.steps, self.crash_at, self.pause_at = {}, None, None
-
-    @property
-    def pausing(self):
-        return self.pause_at in self.steps
+        self.steps, self.crash_at = {}, None
 
     def begin(self, done, total):
         self.resumed_at = done

@@ -89,7 +89,7 @@ def test_every_command_and_option_is_in_the_manual():
     usages = {own.split()[0]: own for own in reversed(mentioned(PAGES[ROOT / "docs/running.md"].partition("\n\n`")[0]))}
     for name, command in COMMANDS.items():
         options = [parameter.opts[0] for parameter in command.params if parameter.opts[0].startswith("-")]
-        assert [option for option in options if option not in usages[name]] == [] and usages[name]
+        assert [option for option in options if option not in usages[name]] == []
 
 
 def test_every_function_and_keyword_is_in_the_manual():

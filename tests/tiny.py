@@ -4,7 +4,13 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    GenerationConfig,
+    PreTrainedTokenizerFast,
+)
 
 CHATML = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -23,15 +29,11 @@ CORPUS = [
     "the cat sat on the mat, and the dog ran in the sun; one two three four five six seven eight",
 ] * 4
 SPECIALS = ["<s>", "<|end|>", "<|start|>", "<unk>"]
-FAMILIES = {
-    "llama": {},
+_FAMILY_SETTINGS = {
     "qwen2": {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
     "qwen3": {"head_dim": 16},
     "mistral": {"sliding_window": 6},
     "gemma": {"head_dim": 16},
-    "olmo2": {},
-    "gpt2": {},
-    "gpt_neox": {},
 }
 
 
@@ -76,13 +78,18 @@ def make_model(folder, family="llama", tokenizer=None, seed=0, reward=False, **c
         shape["intermediate_size"] = 48
     if family not in ("gpt2", "gpt_neox"):
         shape["num_key_value_heads"] = 2
-    config = AutoConfig.for_model(family, **shape | FAMILIES.get(family, {}) | changes)
+    config = AutoConfig.for_model(family, **shape | _FAMILY_SETTINGS.get(family, {}) | changes)
     torch.manual_seed(seed)
     if reward:
         config.num_labels = 1
     (AutoModelForSequenceClassification if reward else AutoModelForCausalLM).from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def end_answers_early(folder, tokens):
+    """A random model would hardly ever write its end token, so this many others end an answer too."""
+    GenerationConfig(eos_token_id=[1, *range(10, 10 + tokens)]).save_pretrained(folder)
 
 
 def stock(folder, reward=False):

@@ -166,9 +166,7 @@ def test_chat_answers_a_prompt_or_each_line_that_is_typed(finished):
     ],
 )
 def test_a_mistake_gets_a_short_error_and_makes_nothing(project, arguments, cause):
-    process = project.start("run", *arguments)
-    _, errors = process.communicate(timeout=60)
-    assert (process.returncode, cause in errors, "Traceback" in errors) == (1, True, False)
+    assert cause in project.fail("run", *arguments)
     assert not (project.folder / "runs").exists()
 
 

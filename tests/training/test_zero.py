@@ -18,6 +18,7 @@ from charter.data_prep.settings import Sampling
 from charter.launch.cluster.layout import Layout, Seat
 from charter.launch.runtime.groups import Runtime
 from charter.training import defaults
+from charter.training.models.config import FAMILIES
 from charter.training.models.loading import ModelSpec
 from charter.training.roles import Learner, Role
 from charter.training.rollout.worker import POLICY, RolloutWorker
@@ -25,7 +26,7 @@ from charter.training.settings import RolloutSettings, TrainerSettings
 from charter.training.trainer import Trainer
 from charter.training.tree.prefix_tree import Span
 from tests.plain import HEADS, OBJECTIVES, make_rows, plain_loss
-from tests.tiny import FAMILIES, make_model, stock, stock_logprobs
+from tests.tiny import make_model, stock, stock_logprobs
 
 # With no momentum and a large epsilon, Adam's step is proportional to the gradient, so a wrong scale cannot hide.
 LIKE_SGD = {"lr": 10.0, "eps": 100.0, "betas": (0.0, 0.0), "schedule": "constant", "max_grad_norm": 1.0}

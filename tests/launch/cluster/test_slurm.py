@@ -6,11 +6,10 @@ import sys
 
 import pytest
 import yaml
-from transformers import GenerationConfig
 
 from tests.project import Project
 from tests.slurm import two_nodes
-from tests.tiny import read_rows, stock
+from tests.tiny import end_answers_early, read_rows, stock
 from tests.waiting import wait_for
 
 RUN = """it's 100% a "run" $(touch pwned) #1"""
@@ -36,7 +35,7 @@ def slurm():
 
 def project_on(slurm, folder, **cluster):
     project = Project(folder, slurm.on(), **slurm.variables)
-    GenerationConfig(eos_token_id=[1, *range(10, 90)]).save_pretrained(folder / "model")  # So that answers end.
+    end_answers_early(folder / "model", 80)
     (folder / "c.yaml").write_text(yaml.safe_dump({"nodes": 2, "cpus_per_node": 1, "memory_gb": 5} | cluster))
     return project
 

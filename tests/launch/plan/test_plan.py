@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+import charter
 from charter.data_prep.errors import CharterError
 from charter.launch.cluster.settings import load_cluster
-from charter.launch.plan import Models, Plan, describe, plan
+from charter.launch.plan import Models, Plan, describe
 from charter.launch.plan.demand import Case, demand
 from charter.launch.plan.roles import Role, Use
 from charter.launch.recipe import load_recipe
@@ -30,10 +31,7 @@ def no_network(monkeypatch):
 
 
 def planned(name, cluster, *overrides):
-    cluster = load_cluster(cluster, overrides)
-    recipe = load_recipe(name, [own for own in overrides if not own.startswith("cluster.")])
-    rollout = cluster.rollout.model_copy(update=recipe.rollout.model_dump(exclude_unset=True))
-    return plan(recipe.model_copy(update={"rollout": rollout}), cluster)
+    return charter.plan(name, overrides, cluster=cluster)
 
 
 def role(**settings):

@@ -4,13 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from transformers import GenerationConfig
 
 import charter
 from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from tests.fakes import FakeGenerator, judging
-from tests.tiny import read_rows, write_rows
+from tests.fakes import judging
+from tests.tiny import end_answers_early, read_rows, write_rows
 
 RECIPE = """
 model: model
@@ -38,7 +37,7 @@ def project(tmp_path, monkeypatch, in_process, llama, stand_ins):
     monkeypatch.chdir(tmp_path)
     for name in ("model", "judge"):
         shutil.copytree(llama, name)
-    GenerationConfig(eos_token_id=[1, *range(10, 90)]).save_pretrained("model")
+    end_answers_early("model", 80)
     write_rows(Path("pairs.jsonl"), [{"prompt": f"q {n}", "chosen": "see", "rejected": "no"} for n in range(16)])
     Path("r.yaml").write_text(RECIPE)
     Path("rules.yaml").write_text("- Use the letter e.\n")
@@ -61,7 +60,7 @@ def test_a_judge_that_fails_its_audit_or_gives_no_verdicts_teaches_nothing(redon
     stand_ins["judge"].weigh = judging(lambda answer: -answer.count("e")).weigh
     with pytest.raises(charter.CharterError, match="ppo_judge_audit: the judge agrees with 0%"):
         redone(JUDGE)
-    stand_ins["judge"].weigh = FakeGenerator(weigh=lambda _: None).weigh
+    stand_ins["judge"].weigh = lambda _: None
     with pytest.raises(charter.CharterError, match=r"no verdict on .*unreadable"):
         redone(JUDGE, "audits=none")
 

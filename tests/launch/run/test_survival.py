@@ -7,12 +7,11 @@ import subprocess
 
 import psutil
 import pytest
-from transformers import GenerationConfig
 
 import charter
 from charter.launch.folder.run_folder import RunFolder
 from tests.project import Project, kill
-from tests.tiny import read_rows
+from tests.tiny import end_answers_early, read_rows
 
 RECIPE = """
 model: model
@@ -57,7 +56,7 @@ sys.addaudithook(watch)
 
 def make_project(folder):
     project = Project(folder)
-    GenerationConfig(eos_token_id=[1, *range(10, 40)]).save_pretrained(folder / "model")
+    end_answers_early(folder / "model", 30)
     (folder / "r.yaml").write_text(RECIPE)
     return project
 

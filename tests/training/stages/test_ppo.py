@@ -6,7 +6,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 from pydantic import ValidationError
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import AutoTokenizer
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Record, user
@@ -18,7 +18,7 @@ from charter.training.stages.ppo.guard import snapshots
 from charter.training.stages.ppo.stage import ppo
 from charter.training.trainer import Trainer
 from charter.training.workers import InProcess
-from tests.tiny import INST, make_model, make_tokenizer, stock
+from tests.tiny import INST, end_answers_early, make_model, make_tokenizer, stock
 
 PROMPTS = [Record(id=str(index), messages=[user(f"question {index}")]) for index in range(5)]
 
@@ -43,7 +43,7 @@ class Watched(InProcess):
 def settings_for(tmp_path):
     def make(family="llama", config=(), trainer=(), **changes):
         policy = make_model(tmp_path / "policy", family, **dict(config))
-        GenerationConfig(eos_token_id=[1, *range(10, 40)]).save_pretrained(policy)  # So that many answers stop.
+        end_answers_early(policy, 30)
         defaults = {
             "model": str(policy),
             "reward_model": str(make_model(tmp_path / "reward", reward=True, seed=1)),
@@ -156,15 +156,20 @@ def test_the_trainer_gets_the_sampled_tokens_and_not_their_text_again(settings_f
     assert any(make_tokenizer().encode(sample.text) != sample.token_ids[:-1] for _, sample in pool.seen)
 
 
+def less_likely(sample):
+    return replace(sample, logprobs=[value - 0.5 for value in sample.logprobs])
+
+
 @pytest.mark.parametrize(
-    ("tamper", "alarm"),
+    ("tamper", "overlap", "alarm"),
     [
-        (lambda sample: replace(sample, logprobs=[value - 0.5 for value in sample.logprobs]), "differ by 0.500 nats"),
-        (lambda sample: replace(sample, version=0), "Step 2 needs weights of version 1"),
+        (less_likely, False, r"differ by 0\.500 nats"),
+        (less_likely, True, r"differ by 0\.500 nats"),
+        (lambda sample: replace(sample, version=0), False, "Step 2 needs weights of version 1"),
     ],
 )
-def test_rollouts_that_are_not_from_the_current_policy_stop_the_run(tamper, alarm, settings_for, workspace):
-    settings = settings_for()
+def test_rollouts_that_are_not_from_the_current_policy_stop_the_run(tamper, overlap, alarm, settings_for, workspace):
+    settings = settings_for(overlap=overlap)
     with pytest.raises(CharterError, match=alarm):
         run(settings, workspace(settings), Watched(tamper))
 
@@ -199,12 +204,6 @@ def test_with_overlap_the_next_step_is_drawn_before_this_one_trains_and_is_rewei
     drawn = {(*sample.prompt_ids, *sample.token_ids[:-1]): sample.logprobs for _, sample in pool.seen[8:16]}
     for row in seen[1][1]:
         assert row.advantages == pytest.approx(np.minimum(np.exp(row.logprobs - drawn[*row.spans[0].tokens]), 1.1))
-
-
-def test_with_overlap_a_gap_on_the_same_weights_still_stops_the_run(settings_for, workspace):
-    settings = settings_for(overlap=True)
-    with pytest.raises(CharterError, match=r"differ by 0\.500 nats"):
-        run(settings, workspace(settings), Watched(lambda s: replace(s, logprobs=[v - 0.5 for v in s.logprobs])))
 
 
 def test_with_overlap_the_reward_still_rises(brevity, workspace):
