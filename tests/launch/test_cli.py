@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from tests.project import Project, kill, titled
-from tests.reports import wandb_records
 from tests.tiny import read_rows
+from tests.wandb_logs import offline_runs
 
 # The policy learns to say four words, each "good" or "bad". The reward model is taught to count the good ones.
 WHOLE_METHOD = """
@@ -129,15 +129,9 @@ def test_two_workers_draw_different_samples_of_one_prompt(finished):
 
 
 def test_wandb_has_one_group_with_a_curve_for_each_stage_and_no_key(finished):
-    groups, curves = set(), {}
-    for path in (finished.folder / "run/wandb").glob("offline-run-*/*.wandb"):
-        records = list(wandb_records(path))
-        run = next(record.run for record in records if record.HasField("run"))
-        groups.add(run.run_group)
-        curves[run.display_name] = sum(
-            "time" in (item.key, *item.nested_key) for record in records for item in record.history.item
-        )
-    assert len(groups) == 1
+    runs = list(offline_runs(finished.folder / "run"))
+    assert len({run.run_group for run, _ in runs}) == 1
+    curves = {run.display_name: sum("time" in keys for keys in lines) for run, lines in runs}
     assert curves == {
         path.parent.name: len(read_rows(path)) for path in (finished.folder / "run").glob("*/metrics.jsonl")
     }

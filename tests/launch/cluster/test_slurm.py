@@ -7,8 +7,8 @@ import sys
 import pytest
 import yaml
 
+from tests.launch.cluster.slurm import two_nodes
 from tests.project import Project
-from tests.slurm import two_nodes
 from tests.tiny import end_answers_early, read_rows, stock
 from tests.waiting import wait_for
 

@@ -18,14 +18,7 @@ from charter.launch.report.plots.curves import POINTS, thinned
 from charter.launch.report.tables.evaluation_tables import before_and_after
 from charter.launch.run import pipeline
 from charter.training.rollout.worker import RolloutWorker
-from tests.reports import PRINCIPLES, TITLE, editing, finished_project, inside, with_changes
-
-
-@pytest.fixture
-def folder(tmp_path, tmp_path_factory, rendezvous):
-    project = shutil.copytree(finished_project(tmp_path_factory, rendezvous), tmp_path / "project", symlinks=True)
-    with inside(project, rendezvous):
-        yield RunFolder(project / "run")
+from tests.launch.report.sample_run import PRINCIPLES, TITLE, editing, with_changes
 
 
 def page(folder):

@@ -7,7 +7,7 @@ from playwright.sync_api import sync_playwright
 
 from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report import write_report
-from tests.reports import MARKUP, PRINCIPLES, TITLE, editing, finished_project, with_changes
+from tests.launch.report.sample_run import MARKUP, PRINCIPLES, TITLE, editing, with_changes
 
 CHROMIUM = shutil.which("chromium")
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
@@ -17,8 +17,8 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory, rendezvous):
-    run = finished_project(tmp_path_factory, rendezvous) / "run"
+def report(finished_project, tmp_path_factory):
+    run = finished_project / "run"
     folder = RunFolder(shutil.copytree(run, tmp_path_factory.mktemp("browsed") / "<b>run", symlinks=True))
     with editing(folder, "label_audit") as results:
         results["verdict"] = "inconclusive"

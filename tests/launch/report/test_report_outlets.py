@@ -1,7 +1,6 @@
 """The report's figures elsewhere: in W&B, in model cards and on the terminal."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,21 +11,14 @@ from rich.cells import cell_len
 import charter
 from charter.launch.commands.closing_words import closing_words
 from charter.launch.folder.history import without_paths
-from charter.launch.folder.run_folder import RunFolder
 from charter.launch.inputs.digests import model_digest
 from charter.launch.report.card import write_cards
 from charter.launch.report.tables.evaluation_tables import before_and_after
 from charter.launch.tracking.summary import without_quotes
 from charter.training.stages.ppo.guard import Guard
-from tests.reports import PRINCIPLES, TITLE, finished_project, inside, wandb_records, with_changes
+from tests.launch.report.sample_run import PRINCIPLES, TITLE, with_changes
 from tests.tiny import read_rows, write_rows
-
-
-@pytest.fixture
-def folder(tmp_path, tmp_path_factory, rendezvous):
-    project = shutil.copytree(finished_project(tmp_path_factory, rendezvous), tmp_path / "project", symlinks=True)
-    with inside(project, rendezvous):
-        yield RunFolder(project / "run")
+from tests.wandb_logs import offline_runs
 
 
 def card(folder, stage):
@@ -38,11 +30,7 @@ def printed(folder):
 
 
 def test_wandb_has_metrics_in_sections_and_the_pages_tables_and_plots(folder):
-    keys = {}
-    for path in folder.path.glob("wandb/offline-run-*/*.wandb"):
-        records = list(wandb_records(path))
-        name = next(record.run.display_name for record in records if record.HasField("run"))
-        keys[name] = {item.key or item.nested_key[0] for record in records for item in record.history.item}
+    keys = {run.display_name: set().union(*lines) for run, lines in offline_runs(folder.path)}
     assert {"reward/reward", "reward/kl", "policy/entropy", "critic/loss", "health/diversity"} <= keys["ppo"]
     assert {"reward", "kl", "value_loss"} <= read_rows(folder.path / "ppo/metrics.jsonl")[0].keys()
     assert {"audit/findings", "audit/junk", "audit/calibration_plot"} <= keys["reward_audit"]

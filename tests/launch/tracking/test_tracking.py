@@ -24,8 +24,8 @@ from charter.launch.report.exhibits import exhibits
 from charter.launch.run.journal import StageJournal
 from charter.launch.tracking import Tracker, sync, tracker
 from charter.launch.tracking.identity import identify, pin
+from tests.launch.tracking.wandb_server import wandb_server
 from tests.waiting import wait_for
-from tests.wandb_server import wandb_server
 
 KEY = "5ec2e7" * 6 + "abcd"
 DONE = {"kind": "sft", "status": "done", "seconds": 2.5, "counts": {"read": 9, "kept": 8}, "drops": {"too_long": 1}}

@@ -1,16 +1,10 @@
-"""A small run of the whole method, with its workers in this process and awkward text wherever a user can put any."""
+"""A small run of the whole method, with awkward text wherever a user can put any."""
 
 import json
 from contextlib import contextmanager
 
-import pytest
 import yaml
 
-import charter
-from charter.launch.run import execution
-from charter.training.trainer import Trainer
-from charter.training.workers import InProcess
-from tests.here import Here
 from tests.tiny import make_model, write_rows
 
 MARKUP = '</p></script><img src=x onerror="window.ran=1"><script>window.ran=1</script>'
@@ -62,31 +56,6 @@ def make_project(folder):
 
 
 @contextmanager
-def inside(project, rendezvous):
-    """Commands run in the project's folder, without Ray."""
-    trainers = InProcess(Trainer(0, 1, rendezvous))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(execution, "Runtime", lambda *_: Here(trainers))
-        for name in ("DATA", "CACHE", "CONFIG"):
-            patch.setenv(f"WANDB_{name}_DIR", str(project / "wandb-home"))
-        patch.chdir(project)
-        yield
-
-
-_finished = {}
-
-
-def finished_project(tmp_path_factory, rendezvous):
-    """Made once for all the test files, which copy it before they change it."""
-    if rendezvous not in _finished:
-        project = make_project(tmp_path_factory.mktemp("reported"))
-        with inside(project, rendezvous):
-            charter.run("r.yaml", ["wandb=offline"], out="run")
-        _finished[rendezvous] = project
-    return _finished[rendezvous]
-
-
-@contextmanager
 def editing(folder, stage):
     """Yields a stage's results, and saves what is done to them."""
     summary = folder.summary(stage)
@@ -106,18 +75,3 @@ def with_changes(folder):
         found["against"]["start"].update(value=-0.5, verdict="better")
         found["against"]["SL-CAI"].update(value=0.12, verdict="worse")
     return folder
-
-
-def wandb_records(path):
-    """An offline run's log: blocks of 32 KB, where each piece of a record follows a checksum, a length and a type."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    log, start, pieces = path.read_bytes(), 7, b""
-    while start < len(log):
-        if (left := -start % 32768) < 7:
-            start += left
-        length, kind = int.from_bytes(log[start + 4 : start + 6], "little"), log[start + 6]
-        pieces, start = pieces + log[start + 7 : start + 7 + length], start + 7 + length
-        if kind in (1, 4):  # A whole record, or the last piece of one.
-            yield Record.FromString(pieces)
-            pieces = b""
