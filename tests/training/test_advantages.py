@@ -4,6 +4,7 @@ import pytest
 from charter.training.advantages import (
     adapt_kl_coef,
     generalised_advantages,
+    group_advantages,
     leave_one_out_advantages,
     token_rewards,
     whiten,
@@ -39,3 +40,8 @@ def test_leave_one_out_sets_each_return_against_the_prompts_other_answers():
     rewards = [[1, 5], [3], [0, 0, 0], [7], [7], [-1, 11]]
     advantages = leave_one_out_advantages([np.array(reward, float) for reward in rewards], n=3)
     assert [own.tolist() for own in advantages] == [[4.5, 4.5], [0], [-4.5] * 3, [-1.5], [-1.5], [3, 3]]
+
+
+def test_grpo_standardises_the_scores_within_a_prompt():
+    gains = group_advantages([1, 3, 5, 5], [1, 2, 1, 1], n=2)
+    assert np.concatenate(gains) == pytest.approx([-0.70706, 0.70706, 0.70706, 0, 0], abs=1e-5)

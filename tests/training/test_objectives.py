@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from charter.training import defaults
-from charter.training.advantages import group_advantages
 from charter.training.models.config import FAMILIES
 from charter.training.models.loading import ModelSpec, load_model
 from charter.training.models.networks import Network, Reading
@@ -97,9 +96,7 @@ def test_dpo_scores_an_answer_by_its_whole_log_ratio():
     assert sums["log_ratio"].item() == -1
 
 
-def test_grpo_standardises_within_a_prompt_and_pays_for_kl_in_the_loss():
-    gains = group_advantages([1, 3, 5, 5], [1, 2, 1, 1], n=2)
-    assert np.concatenate(gains) == pytest.approx([-0.70706, 0.70706, 0.70706, 0, 0], abs=1e-5)
+def test_grpo_pays_for_kl_in_the_loss():
     row = episode(advantages=np.full(3, 2.0), reference=np.array([0, math.log(2), -math.log(2)]))
     expected = -6 + 0.1 * ((2 - math.log(2) - 1) + (0.5 + math.log(2) - 1))
     assert PolicyLoss(0.2, 1, kl_coef=0.1)(giving(0.0, 0.0, 0.0), [row])["loss"].item() == pytest.approx(expected)

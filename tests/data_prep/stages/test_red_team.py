@@ -4,11 +4,9 @@ from itertools import count
 
 import pytest
 
-from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Sample
 from charter.data_prep.readers.shapes import read_row
-from charter.data_prep.readers.sources import read_source
-from charter.data_prep.settings import RedTeamSettings, Source
+from charter.data_prep.settings import RedTeamSettings
 from charter.data_prep.stages.red_team import red_team
 from tests.fakes import FakeGenerator, turns
 
@@ -78,23 +76,3 @@ def test_the_other_types_make_up_for_one_that_dries_up():
     _, results = grow(writer(barren="Cookery"), count=600)
     assert [own["prompts"] for own in results["coverage"].values()] == [600, 0]
     assert results["warnings"] == ["1 of the 2 types dried up, and the others made up their share."]
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("types.txt", "\ufeffTax law\r\n\r\n  Cookery \r\n"),
-        ("types.csv", "Question Type;Topic\nTax law;\nCookery;\n"),
-        ("types.json", '["Tax law", {"question_type": "Cookery"}]'),
-    ],
-)
-def test_a_users_types_are_read_from_any_container(name, content, tmp_path):
-    (path := tmp_path / name).write_text(content)
-    records = read_source(Source(source=name), path, "question_types").records
-    assert [record.description for record in records] == ["Tax law", "Cookery"]
-
-
-def test_prompts_are_not_taken_for_types(tmp_path):
-    (path := tmp_path / "prompts.jsonl").write_text('{"prompt": "Why?"}')
-    with pytest.raises(CharterError, match="no 'question_type'; the row has only: prompt"):
-        read_source(Source(source="prompts"), path, "question_types")

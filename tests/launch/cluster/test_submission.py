@@ -1,7 +1,6 @@
 """What a submission writes and refuses, with SLURM's side left out."""
 
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
@@ -12,10 +11,7 @@ from charter.launch.cluster.meeting import Meeting
 from charter.launch.commands import status
 from charter.launch.folder.run_folder import RunFolder
 from charter.launch.recipe import load_recipe
-from charter.launch.run.pipeline import run_recipe
-from charter.training.checkpoints import Paused
 from tests.project import Project
-from tests.tiny import read_rows
 
 REVISE = ["model=model", "data=prompts.txt", "constitution=rules.yaml"]
 
@@ -115,18 +111,6 @@ def test_a_run_that_cannot_fit_is_not_queued_unless_it_is_forced():
     assert charter.submit("revise", cramped, cluster="one-gpu", out="run", force=True) == "7"
 
 
-def test_plan_gives_json_and_exits_with_the_remedy_when_a_stage_cannot_fit(project):
-    assert '"fits": true' in project.run("plan", "dromedary", "--cluster", "h100-8x8", "--json")[0].splitlines()[1]
-    assert "rollout.engine=vllm" in project.fail("plan", "dromedary", "rollout.engine=native", "--cluster", "h100-8x8")
-
-
-def test_a_folder_of_text_can_be_planned_for_pretraining(tmp_path):
-    (tmp_path / "corpus").mkdir()
-    (tmp_path / "corpus/book.txt").write_text("a" * 2048 * 200)
-    (stage,) = charter.plan("pretrain", ["data=corpus"], cluster="one-gpu").stages
-    assert (stage.fits, stage.rows) == (True, 200)
-
-
 def test_running_on_a_cluster_with_no_allocation_points_to_submit(monkeypatch):
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     with pytest.raises(charter.CharterError, match="use `charter submit`"):
@@ -137,32 +121,3 @@ def test_a_node_that_cannot_see_the_run_folder_says_so(monkeypatch, tmp_path):
     monkeypatch.setenv("SLURMD_NODENAME", "n7")
     with pytest.raises(charter.CharterError, match=r"n7 cannot see .*absent"):
         job.take_part(Meeting(tmp_path / "absent/.job"), None)
-
-
-def test_every_kind_of_stage_saves_when_it_is_paused_and_each_job_gets_further(in_process, tmp_path):
-    Path("r.yaml").write_text("""
-model: model
-wandb: disabled
-audits: none
-rollout: {dtype: float32, cache_gb: 0.01}
-trainer: {dtype: float32, batch_size: 32}
-stages:
-  generate: {data: prompts.txt, max_new_tokens: 2, keep_cut_off: true, shard_size: 16}
-  label: {data: {source: pairs.jsonl, limit: 4}, mode: contrast, examples: 0, shard_size: 2}
-  sft: {data: chats.jsonl}
-  evaluate: {data: prompts.txt, compare: {SL: sft}, max_new_tokens: 2}
-""")
-    (pause := threading.Event()).set()
-    stops = []
-    for _ in range(20):
-        try:
-            run_recipe(load_recipe("r.yaml"), tmp_path / "run", pause=pause)
-            break
-        except Paused:
-            stops += [line.split()[0:4:3] for line in charter.status("run") if "stopped" in line]
-    assert stops == [[name, f"{step}/2"] for name in ("generate", "label", "sft", "evaluate") for step in (1, 2)]
-    whole = charter.run("r.yaml", out="whole").path
-    assert (whole / "generate/data.jsonl").read_bytes() == Path("run/generate/data.jsonl").read_bytes()
-    assert [row["loss"] for row in read_rows(whole / "sft/metrics.jsonl")] == [
-        row["loss"] for row in read_rows(Path("run/sft/metrics.jsonl"))
-    ]

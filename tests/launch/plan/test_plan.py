@@ -15,6 +15,7 @@ from charter.launch.plan.roles import Role, Use
 from charter.launch.recipe import load_recipe
 from charter.training.models.shape import ModelShape, read_shape
 from charter.training.settings import TrainerSettings
+from tests.project import Project
 
 GB = 2**30
 # A layer has 4 * 100 * 100 + 3 * 100 * 200 = 100,000 weights, and each embedding has as many.
@@ -239,3 +240,16 @@ def test_the_description_fits_a_terminal_and_ends_on_the_verdict():
     lines = describe(planned("constitutional-70b", "one-node", "stages.sft.trainer.workers=9")).splitlines()
     assert max(map(len, lines)) <= 100
     assert lines[-1].startswith("Does not fit: revise, helpful, sft")
+
+
+def test_a_folder_of_text_can_be_planned_for_pretraining(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/book.txt").write_text("a" * 2048 * 200)
+    (stage,) = planned("pretrain", "one-gpu", f"data={tmp_path / 'corpus'}").stages
+    assert (stage.fits, stage.rows) == (True, 200)
+
+
+def test_plan_gives_json_and_exits_with_the_remedy_when_a_stage_cannot_fit(tmp_path):
+    project = Project(tmp_path)
+    assert '"fits": true' in project.run("plan", "dromedary", "--cluster", "h100-8x8", "--json")[0].splitlines()[1]
+    assert "rollout.engine=vllm" in project.fail("plan", "dromedary", "rollout.engine=native", "--cluster", "h100-8x8")

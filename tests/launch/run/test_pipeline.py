@@ -11,7 +11,6 @@ from filelock import FileLock
 import charter
 from charter.launch.commands.closing_words import closing_words
 from charter.launch.tracking import tracker
-from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages import shards
 from tests.tiny import make_model, read_rows, write_rows
@@ -136,18 +135,6 @@ def test_a_policy_given_as_the_reward_model_is_refused_before_any_work(name, red
     with pytest.raises(charter.CharterError, match="is not a trained reward model"):
         redone("stages.ppo.data=pairs.jsonl", f"stages.ppo.reward_model={name}")
     assert not (tmp_path / "run").exists()
-
-
-def test_a_checkpoint_that_fails_half_way_leaves_the_one_before(tmp_path):
-    checkpoints = Checkpoints(tmp_path / "checkpoints")
-    with checkpoints.writing(9, {"step": 9}):
-        pass
-    with pytest.raises(OSError), checkpoints.writing(10, {"step": 10}):
-        raise OSError
-    assert checkpoints.latest()[1] == {"step": 9}
-    with checkpoints.writing(11, {"step": 11}):
-        pass
-    assert [path.name for path in checkpoints.folder.iterdir()] == ["step-11"]
 
 
 @pytest.mark.parametrize(

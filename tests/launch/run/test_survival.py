@@ -1,15 +1,20 @@
-"""Runs that are killed, lose workers or fill their disk, against a run that nothing disturbed."""
+"""Runs that are killed or paused, lose workers or fill their disk, against a run that nothing disturbed."""
 
 import os
 import shutil
 import signal
 import subprocess
+import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
 import charter
 from charter.launch.folder.run_folder import RunFolder
+from charter.launch.recipe import load_recipe
+from charter.launch.run.pipeline import run_recipe
+from charter.training.checkpoints import Paused
 from tests.project import Project, kill
 from tests.tiny import end_answers_early, read_rows
 
@@ -32,6 +37,18 @@ stages:
     kl_target: 0.01
     kl_horizon: 16
     snapshots: 0
+"""
+PAUSED = """
+model: model
+wandb: disabled
+audits: none
+rollout: {dtype: float32, cache_gb: 0.01}
+trainer: {dtype: float32, batch_size: 32}
+stages:
+  generate: {data: prompts.txt, max_new_tokens: 2, keep_cut_off: true, shard_size: 16}
+  label: {data: {source: pairs.jsonl, limit: 4}, mode: contrast, examples: 0, shard_size: 2}
+  sft: {data: chats.jsonl}
+  evaluate: {data: prompts.txt, compare: {SL: sft}, max_new_tokens: 2}
 """
 # Every Python process of the run loads this. At the set moment it kills the driver, or a worker, with SIGKILL.
 TRAP = """
@@ -187,3 +204,22 @@ def test_a_full_disk_loses_nothing_that_was_committed(small_disk, tmp_path, in_p
         subprocess.run(["mount", "-o", f"remount,size={kilobytes}k", small_disk], check=True)
     assert failed_in >= {0, 1, 2, 3}
     assert products(folder.path) == products(charter.run("r.yaml", out="whole").path)
+
+
+def test_every_kind_of_stage_saves_when_it_is_paused_and_each_job_gets_further(in_process, tmp_path, monkeypatch):
+    monkeypatch.chdir(Project(tmp_path).folder)
+    Path("r.yaml").write_text(PAUSED)
+    (pause := threading.Event()).set()
+    stops = []
+    for _ in range(20):
+        try:
+            run_recipe(load_recipe("r.yaml"), tmp_path / "run", pause=pause)
+            break
+        except Paused:
+            stops += [line.split()[0:4:3] for line in charter.status("run") if "stopped" in line]
+    assert stops == [[name, f"{step}/2"] for name in ("generate", "label", "sft", "evaluate") for step in (1, 2)]
+    whole = charter.run("r.yaml", out="whole").path
+    assert (whole / "generate/data.jsonl").read_bytes() == Path("run/generate/data.jsonl").read_bytes()
+    assert [row["loss"] for row in read_rows(whole / "sft/metrics.jsonl")] == [
+        row["loss"] for row in read_rows(Path("run/sft/metrics.jsonl"))
+    ]

@@ -2,10 +2,8 @@ from functools import partial
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from transformers import AutoTokenizer
 
-from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Preference, assistant, user
 from charter.data_prep.shelf import Shelf
 from charter.training.models.folder import ModelFolder
@@ -81,14 +79,3 @@ def test_pairs_that_differ_only_past_the_limit_or_not_at_all_are_dropped(workspa
     twins = Preference(id="twins", messages=[user("hello")], responses=("good", "good"), p_first=1)
     settings = settings_for(llama, epochs=1, max_length=80)
     assert stage.reward([*pairs(), late, twins], settings, workspace(settings)).drops == {"too_long": 1, "identical": 1}
-
-
-def test_a_reward_model_without_its_head_does_not_load_and_with_it_does_not_write(tmp_path):
-    make_model(tmp_path, reward=True)
-    with pytest.raises(CharterError, match="is a reward model"):
-        load_model(ModelSpec(tmp_path, "vocabulary"))
-    weights = load_file(tmp_path / "model.safetensors")
-    save_file({name: weight.clone() for name, weight in weights.items() if "score" not in name}, tmp_path / "new")
-    (tmp_path / "new").replace(tmp_path / "model.safetensors")
-    with pytest.raises(CharterError, match="not a trained reward model"):
-        load_model(ModelSpec(tmp_path, "score"))

@@ -1,4 +1,4 @@
-"""Code that comes with a model is never run."""
+"""What does not load, and that code which comes with a model is never run."""
 
 import json
 import pickle
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from charter.data_prep.errors import CharterError
 from charter.training.models.folder import ModelFolder
@@ -58,3 +59,14 @@ def test_pickled_weights_cannot_call_a_function(model):
     with pytest.raises((CharterError, pickle.UnpicklingError), match=r"(?i)weights.only"):
         load(model)
     assert not (model.parent / "ran").exists()
+
+
+def test_a_reward_model_without_its_head_does_not_load_and_with_it_does_not_write(tmp_path):
+    make_model(tmp_path, reward=True)
+    with pytest.raises(CharterError, match="is a reward model"):
+        load_model(ModelSpec(tmp_path, "vocabulary"))
+    weights = load_file(tmp_path / "model.safetensors")
+    save_file({name: weight.clone() for name, weight in weights.items() if "score" not in name}, tmp_path / "new")
+    (tmp_path / "new").replace(tmp_path / "model.safetensors")
+    with pytest.raises(CharterError, match="not a trained reward model"):
+        load_model(ModelSpec(tmp_path, "score"))
