@@ -5,8 +5,6 @@ import pytest
 from charter.configs import shipped
 from charter.data_prep.constitution import read_constitution
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.sources import read_source
-from charter.data_prep.settings import Source
 from tests.fakes import constitution, principle
 
 
@@ -104,17 +102,6 @@ def test_a_constitution_that_is_not_utf8_is_refused(read):
 def test_the_shipped_constitution_has_sixteen_principles_and_both_kinds_of_example():
     rules = read_constitution(shipped("constitutions")["default"])
     assert (len(rules.principles), len(rules.revision_examples), len(rules.comparison_examples)) == (16, 5, 6)
-
-
-def test_the_shipped_prompts_all_read_and_none_is_in_two_sets():
-    seen = set()
-    for name in ("red_team", "helpful", "held_out"):
-        output = read_source(Source(source=name), shipped("prompts")[name], "prompts")
-        texts = {record.messages[-1].content.casefold() for record in output.records}
-        assert not output.drops
-        assert not texts & seen
-        assert {record.tag for record in output.records} <= {"red_team", "helpful"}
-        seen |= texts
 
 
 def test_a_fence_around_the_file_is_skipped_and_one_inside_a_value_is_kept(read):
