@@ -9,9 +9,9 @@ from statistics import fmean
 import psutil
 import pytest
 
-from tests.project import Project, is_live
-from tests.reports import wandb_records
+from tests.project import Project, kill, titled
 from tests.tiny import read_rows
+from tests.wandb_logs import offline_runs
 
 # The policy learns to say four words, each "good" or "bad". The reward model is taught to count the good ones.
 WHOLE_METHOD = """
@@ -129,15 +129,9 @@ def test_two_workers_draw_different_samples_of_one_prompt(finished):
 
 
 def test_wandb_has_one_group_with_a_curve_for_each_stage_and_no_key(finished):
-    groups, curves = set(), {}
-    for path in (finished.folder / "run/wandb").glob("offline-run-*/*.wandb"):
-        records = list(wandb_records(path))
-        run = next(record.run for record in records if record.HasField("run"))
-        groups.add(run.run_group)
-        curves[run.display_name] = sum(
-            "time" in (item.key, *item.nested_key) for record in records for item in record.history.item
-        )
-    assert len(groups) == 1
+    runs = list(offline_runs(finished.folder / "run"))
+    assert len({run.run_group for run, _ in runs}) == 1
+    curves = {run.display_name: sum("time" in keys for keys in lines) for run, lines in runs}
     assert curves == {
         path.parent.name: len(read_rows(path)) for path in (finished.folder / "run").glob("*/metrics.jsonl")
     }
@@ -166,9 +160,7 @@ def test_chat_answers_a_prompt_or_each_line_that_is_typed(finished):
     ],
 )
 def test_a_mistake_gets_a_short_error_and_makes_nothing(project, arguments, cause):
-    process = project.start("run", *arguments)
-    _, errors = process.communicate(timeout=60)
-    assert (process.returncode, cause in errors, "Traceback" in errors) == (1, True, False)
+    assert cause in project.fail("run", *arguments)
     assert not (project.folder / "runs").exists()
 
 
@@ -191,9 +183,8 @@ def test_a_signal_to_the_command_leaves_no_process(project, number):
 def test_workers_do_not_outlive_a_command_that_is_killed(project):
     """Ray's two agents do: they try for a minute to report the death. So they are stopped here."""
     process, family = start_training(project)
-    agents = [member for member in family if member.name() in ("ray::DashboardAgent", "ray::RuntimeEnvAgent")]
+    agents = titled(family, "ray::DashboardAgent", "ray::RuntimeEnvAgent")
     process.kill()
     process.communicate(timeout=100)
-    for agent in filter(is_live, agents):
-        agent.kill()
+    kill(agents)
     project.assert_nothing_left(family)

@@ -5,7 +5,6 @@ import gc
 import json
 import sys
 import threading
-import time
 from unittest import mock
 
 import numpy as np
@@ -19,6 +18,7 @@ from charter.data_prep.settings import Sampling
 from charter.launch.cluster.layout import Layout, Seat
 from charter.launch.runtime.groups import Runtime
 from charter.training import defaults
+from charter.training.models.config import FAMILIES
 from charter.training.models.loading import ModelSpec
 from charter.training.roles import Learner, Role
 from charter.training.rollout.worker import POLICY, RolloutWorker
@@ -26,7 +26,7 @@ from charter.training.settings import RolloutSettings, TrainerSettings
 from charter.training.trainer import Trainer
 from charter.training.tree.prefix_tree import Span
 from tests.plain import HEADS, OBJECTIVES, make_rows, plain_loss
-from tests.tiny import FAMILIES, make_model, stock, stock_logprobs
+from tests.tiny import make_model, stock, stock_logprobs
 
 # With no momentum and a large epsilon, Adam's step is proportional to the gradient, so a wrong scale cannot hide.
 LIKE_SGD = {"lr": 10.0, "eps": 100.0, "betas": (0.0, 0.0), "schedule": "constant", "max_grad_norm": 1.0}
@@ -253,15 +253,18 @@ def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_fil
         libc, seen, done = ctypes.CDLL(None), [], threading.Event()
         libc.mallinfo2.restype = type("Info", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
 
+        def allocated():
+            counts = libc.mallinfo2().counts
+            return counts[4] + counts[7]  # In mapped blocks, and on the heap.
+
         def sample():
             while not done.wait(0.001):
-                counts = libc.mallinfo2().counts
-                seen.append(counts[4] + counts[7])  # In mapped blocks, and on the heap.
+                seen.append(allocated())
 
         gc.collect()
-        threading.Thread(target=sample).start()
+        before = allocated()
+        threading.Thread(target=sample, daemon=True).start()
         with mock.patch.multiple(defaults, TRANSFER_BUCKET_BYTES=2**18, EXPORT_FILE_BYTES=2**21):
-            time.sleep(0.05)
             trainer.load("model", ModelSpec(folder / "start", "vocabulary", "float32"), settings, False)
             trainer._held["model"].network.requires_grad_(True)
             trainer.start_transfer("model")
@@ -269,7 +272,7 @@ def test_at_stage_3_no_rank_ever_holds_a_whole_model_and_the_export_comes_in_fil
                 trainer.bucket()
             trainer.export("model", folder / "end")
         done.set()
-        return max(seen) - seen[0]
+        return max(seen) - before
 
     # Stored in another dtype, so that the files cannot simply be mapped into memory.
     start = stock(

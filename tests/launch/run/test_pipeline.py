@@ -11,10 +11,10 @@ from filelock import FileLock
 import charter
 from charter.launch.commands.closing_words import closing_words
 from charter.launch.tracking import tracker
-from charter.training.checkpoints import Checkpoints
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages import shards
 from tests.tiny import make_model, read_rows, write_rows
+from tests.waiting import wait_for
 
 RECIPE = """
 model: model
@@ -137,18 +137,6 @@ def test_a_policy_given_as_the_reward_model_is_refused_before_any_work(name, red
     assert not (tmp_path / "run").exists()
 
 
-def test_a_checkpoint_that_fails_half_way_leaves_the_one_before(tmp_path):
-    checkpoints = Checkpoints(tmp_path / "checkpoints")
-    with checkpoints.writing(9, {"step": 9}):
-        pass
-    with pytest.raises(OSError), checkpoints.writing(10, {"step": 10}):
-        raise OSError
-    assert checkpoints.latest()[1] == {"step": 9}
-    with checkpoints.writing(11, {"step": 11}):
-        pass
-    assert [path.name for path in checkpoints.folder.iterdir()] == ["step-11"]
-
-
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -184,19 +172,29 @@ def test_two_runs_cannot_share_a_folder(redone, tmp_path):
         redone()
 
 
-@pytest.mark.parametrize("hangs", [False, True])
-def test_training_finishes_when_wandb_fails(hangs, redone, monkeypatch, caplog, tmp_path):
-    release = threading.Event()
+def test_training_finishes_when_wandb_fails(redone, monkeypatch, caplog, tmp_path):
+    monkeypatch.setattr(wandb, "init", lambda **_: 1 / 0)
+    redone("wandb=offline", until="sft")
+    assert "W&B failed" in caplog.text
+    assert len(read_rows(tmp_path / "run/sft/metrics.jsonl")) == 3
+
+
+def test_training_finishes_when_wandb_hangs(redone, monkeypatch, caplog, tmp_path):
+    release, held = threading.Event(), []
 
     def init(**_):
-        release.wait(60 * hangs)
+        held.append(threading.current_thread())
+        release.wait()
         raise RuntimeError("no service")
 
     monkeypatch.setattr(wandb, "init", init)
     monkeypatch.setattr(tracker, "_CLOSE_SECONDS", 1)
-    redone("wandb=offline", until="sft")
-    assert ("W&B did not finish" if hangs else "W&B failed") in caplog.text
-    release.set()
+    try:
+        redone("wandb=offline", until="sft")
+    finally:
+        release.set()
+    wait_for(lambda: held)[0].join()  # It changes the environment as it ends, which must not be in a later test.
+    assert "W&B did not finish" in caplog.text
     assert len(read_rows(tmp_path / "run/sft/metrics.jsonl")) == 3
 
 

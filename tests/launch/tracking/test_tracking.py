@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import wandb
 
 from charter import CharterError
 from charter.launch.console import StageProgress
@@ -23,8 +24,8 @@ from charter.launch.report.exhibits import exhibits
 from charter.launch.run.journal import StageJournal
 from charter.launch.tracking import Tracker, sync, tracker
 from charter.launch.tracking.identity import identify, pin
+from tests.launch.tracking.wandb_server import wandb_server
 from tests.waiting import wait_for
-from tests.wandb_server import wandb_server
 
 KEY = "5ec2e7" * 6 + "abcd"
 DONE = {"kind": "sft", "status": "done", "seconds": 2.5, "counts": {"read": 9, "kept": 8}, "drops": {"too_long": 1}}
@@ -120,15 +121,15 @@ def test_online_a_resumed_stage_continues_its_run_with_each_step_once(folder, se
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
-def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server):
+def test_a_job_that_was_killed_is_continued_in_the_same_run(mode, folder, server, pytestconfig):
     script = (
         "import pathlib, sys\n"
-        "from tests.launch.test_tracking import STOPPED, RunFolder, attempt, train\n"
+        f"from {__name__} import STOPPED, RunFolder, attempt, train\n"
         f"with attempt(RunFolder(pathlib.Path('run')), '{mode}', STOPPED) as journal:\n"
         "    train(journal, 0, 15, loss=1)\n"
         "    sys.stdin.read()\n"
     )
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
+    variables = os.environ | {"PYTHONPATH": str(pytestconfig.rootpath)}
     variables |= {f"WANDB_X_{name}_INTERVAL": "0.05" for name in ("FILE_STREAM_TRANSMIT", "TRANSACTION_LOG_FLUSH")}
 
     def has_sent():
@@ -247,22 +248,34 @@ def test_an_id_lasts_as_long_as_its_stages_folder(folder, tmp_path):
         ("Run", "hang", "sft: FAILED"),
         ("UpsertBucket", 403, "sft: FAILED.*scripted refusal"),
         ("UpsertBucket", "hang", "sft: FAILED"),
-        ("file_stream", 400, "still lacks 3 steps"),
+        ("file_stream", 400, "After 2 seconds, W&B still lacks 3 steps"),
         ("file_stream", "hang", "Timed out"),
-        ("upload", 403, "still lacks 1 table"),
+        ("upload", 403, "After 2 seconds, W&B still lacks 1 table"),
     ],
 )
-def test_a_sync_that_fails_says_so_in_time_and_the_next_completes_it(operation, fault, words, folder, server):
+def test_a_sync_that_fails_gives_up_and_says_so_and_the_next_completes_it(operation, fault, words, folder, server):
+    """A request that hangs is held until the test is over, so only a limit of the client's can end the sync."""
     finished(folder)
-    server.faults[operation], started = fault, time.monotonic()
+    server.faults[operation] = fault
     with pytest.raises(CharterError, match=words):
-        sync(folder, seconds=1)
-    assert time.monotonic() - started < 15
+        sync(folder, seconds=2)
+    assert operation in server.calls
     if operation in ("file_stream", "upload"):
         server.faults.clear()
         assert "sent" in sync(folder)[0]
         run = server.named("sft")
         assert (len(run.curve("sft/loss")), run.summary["data/drops"]["path"] in run.files) == (3, True)
+
+
+def test_the_limit_of_a_sync_replaces_the_clients_own_for_asking_opening_and_finishing(folder):
+    finished(folder)
+    with (
+        mock.patch.object(wandb, "Api", wraps=wandb.Api) as asking,
+        mock.patch.object(wandb, "init", wraps=wandb.init) as opening,
+    ):
+        sync(folder, seconds=77)
+    settings = opening.call_args.kwargs["settings"]
+    assert (asking.call_args_list[0].kwargs["timeout"], settings.init_timeout, settings.finish_timeout) == (77, 77, 77)
 
 
 def test_a_deleted_run_does_not_hold_back_the_other_stages(folder, server):
