@@ -1,0 +1,128 @@
+"""What a row's columns say: its prompt, its answers, and which of them is better."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from charter.data_prep.readers.cells import (
+    BadRow,
+    Unlabelled,
+    as_answer,
+    as_dialogue,
+    as_lone_answer,
+    as_text,
+    as_texts,
+    split_answer,
+)
+from charter.data_prep.readers.layouts import (
+    ANSWER_COLUMNS,
+    ANSWERING_COLUMNS,
+    ASKING_COLUMNS,
+    PROMPT_COLUMNS,
+    Columns,
+    other_answers,
+)
+from charter.data_prep.readers.votes import share_for_first, vote_columns
+from charter.data_prep.records import Message, under_system
+from charter.data_prep.settings import Labels, Shape
+
+
+@dataclass
+class Answered:
+    prompt: list[Message]
+    answers: list[str] = field(default_factory=list)
+    p_first: Any = None
+    sampled: bool = False
+    voted: bool = False
+    ranks: list[int] | None = None
+    """1 is the best. It is empty for a sheet's row that nobody ranked."""
+
+
+def prompt_and_answers(columns: Columns, shape: Shape) -> Answered:
+    given = next((columns[name] for name in ASKING_COLUMNS if name in columns), None)
+    if given is None and "chosen" not in columns:
+        raise BadRow(
+            f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns):.200}; name the "
+            "prompt's column with columns.prompt=NAME"
+        )
+    if "instruction" in columns and given is columns["instruction"]:
+        given = f"{as_text(given)}\n\n{as_text(columns.get('input', ''))}"
+    prompt, answer = split_answer(as_dialogue(given)) if given is not None else ([], None)
+    if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS & columns.keys() <= {"response_b"}:
+        columns = columns | other_answers(columns)
+    if isinstance(p_first := columns.get("p_first"), str):
+        p_first = p_first.replace(",", ".")  # In a probability, a comma can only be a decimal one.
+
+    if "chosen" in columns:
+        row = _two_answers(prompt, columns, ("chosen", "rejected"), 1.0)
+    elif "samples" in columns:
+        row = Answered(prompt, as_texts(columns["samples"]), sampled=True)
+    elif "responses" in columns:
+        row = Answered(prompt, as_texts(columns["responses"]), p_first)
+        if "ranks" in columns:
+            row.ranks = _ranks(columns["ranks"])
+        elif len(row.answers) > 2 and p_first is None:
+            row.ranks = list(range(1, len(row.answers) + 1))
+    elif isinstance(columns.get("response_a"), list):
+        row = _two_answers(prompt, columns, ("response_a", "response_b"), p_first)
+    elif "response_a" in columns:
+        row = Answered(prompt, as_texts([columns["response_a"], columns.get("response_b", "")]), p_first)
+    elif (
+        shape != "prompts" and not answer and (name := next((name for name in ANSWER_COLUMNS if name in columns), None))
+    ):
+        if (lone := as_lone_answer(prompt, columns[name])) is None:
+            raise BadRow(f"'{name}' has other turns than the prompt's; put the whole conversation under 'messages'")
+        row = Answered(prompt, [lone])
+    else:
+        row = Answered(prompt, [] if answer is None else [answer])
+    if answer and answer not in row.answers:
+        raise BadRow("the prompt runs on into an answer; end it on a user turn")
+    row.prompt = under_system(as_text(columns.get("system", "")), row.prompt)
+    return row
+
+
+def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str], p_first: Any) -> Answered:
+    (context, first), (other_context, second) = (as_answer(prompt, columns.get(name, "")) for name in names)
+    if context != other_context:
+        raise BadRow(f"'{names[0]}' and '{names[1]}' differ before their last answer")
+    if prompt and isinstance(columns.get(names[0]), str):
+        asked, turns = prompt[-1].content, [own.content for own in context if own.role == "user"]
+        if not any(asked in turn or turn in asked for turn in turns):
+            raise BadRow(
+                f"'{names[0]}' is a transcript that lacks the prompt; if it is the whole conversation, add "
+                "columns.prompt=null, and if it is only the answer, use 'responses' and 'p_first'"
+            )
+    return Answered(context, [first, second], p_first)
+
+
+def _ranks(given: Any) -> list[int]:
+    """A list that does not start from 1 may well hold scores, on which more is better."""
+    texts = [str(rank).strip() for rank in given] if isinstance(given, list) else ["?"]
+    if not all(re.fullmatch(r"[1-9]([.,]0*)?", text) for text in texts) or (texts and min(texts)[0] != "1"):
+        raise BadRow(f"ranks are whole numbers, with 1 for the best answer; found {given!r:.40}")
+    return [int(text[0]) for text in texts]
+
+
+def weigh_answers(row: Answered, columns: Columns, shape: Shape, labels: Labels | None) -> None:
+    """Take in what other columns say about the answers."""
+    if shape in ("preferences", "rankings"):
+        _prefer_revision(row, columns.get("provenance"))
+    unranked_pair = len(row.answers) == 2 and row.p_first is None and not row.ranks and not row.sampled
+    row.voted = unranked_pair and bool(vote_columns(columns))
+    if row.voted and shape != "pairs":
+        row.p_first = share_for_first(columns, labels)
+        row.ranks = row.ranks if row.p_first is None else None
+    elif shape == "conversations" and str(columns.get("label")).lower() in ("false", "0", "0.0"):
+        raise BadRow("'label' marks this answer as bad; keep only the answers to imitate, or set columns.label=null")
+    if not all(row.answers):
+        # People do vote on a model's empty answer. The row is sound, but that answer has no tokens to score.
+        raise Unlabelled("empty_answer") if row.voted else BadRow("an answer is empty")
+
+
+def _prefer_revision(row: Answered, provenance: Any) -> None:
+    """A record that `revise` wrote is a preference for its revision over the first answer."""
+    if isinstance(provenance, dict) and {"critique", "answer"} <= provenance.keys() and len(row.answers) == 1:
+        if provenance.get("round", 1) != 1 and "first_answer" not in provenance:
+            raise Unlabelled("no_first_answer")  # Its `answer` is the round before's revision.
+        row.answers.append(as_text(provenance.get("first_answer", provenance["answer"])))
+        row.p_first = 1.0
