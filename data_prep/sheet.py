@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ _FORMULA = r"""(?=['" ]*[-=+@])"""
 _RETYPED = r"(?='*(?:[\W\d_]|(?i:true|false)\Z|(?=.{0,24}\Z)\D*\d))"
 _ESCAPED = f"(?:(?<=[;\\t\\r\\n]){_FORMULA}|\\A{_RETYPED})"
 _UNESCAPED = rf"(?<=[;\t\r\n])'{_FORMULA}|\A'{_RETYPED}"
+_NUMBERED = re.compile(r"(response|rank)_(0|[1-9][0-9]{0,3})")
 _SPEAKERS = {"user": "Human", "assistant": "Assistant", "system": "System"}
 
 
@@ -55,26 +56,28 @@ def _prompt_cells(messages: list[Message]) -> dict[str, str]:
     }
 
 
-def read_sheet_row(columns: dict[str, Any]) -> dict[str, Any]:
-    """A sheet's row under the usual names. Raises ValueError for one that is only partly filled in."""
-    # Other data sets number their answers too, and nothing in those is escaped.
-    is_sheet = "id" in columns or "rank_1" in columns
-    cells = {name: from_cell(cell) if is_sheet and isinstance(cell, str) else cell for name, cell in columns.items()}
-    numbers = sorted(int(name[9:]) for name in cells if re.fullmatch(r"response_\d+", name))
-    if stray := [name for name in cells if re.fullmatch(r"rank_\d+", name) and int(name[5:]) not in numbers]:
-        raise ValueError(f"'{stray[0]}' ranks an answer that is not there")
-    ranks = [cells.get(f"rank_{n}") for n in numbers]
-    if None in ranks and any(rank is not None for rank in ranks):
-        raise ValueError(f"'rank_{numbers[ranks.index(None)]}' is empty; rank all of a row's answers, or none")
+def is_sheet_row(header: Set[str], id: Any) -> bool:
+    """Other files number their answers and ranks as well, and nothing in those is escaped."""
+    if "rank_1" not in header or "messages" in header:
+        return False
+    # `dialogue` is often empty throughout, so people delete it. An id with a digit is escaped, and shows a sheet too.
+    return {"id", "dialogue"} <= header or (isinstance(id, str) and from_cell(id) != id)
+
+
+def as_written(filled: dict[str, Any]) -> dict[str, Any]:
+    """A sheet's filled cells with the text, the messages and the provenance that they were written from."""
+    cells = {name: from_cell(cell) if isinstance(cell, str) else cell for name, cell in filled.items()}
     if "dialogue" in cells:
-        cells["messages"] = json.loads(cells["dialogue"])
-    elif is_sheet and "prompt" in cells and "messages" not in cells:
+        cells["messages"] = json.loads(cells.pop("dialogue"))
+    elif "prompt" in cells:
         cells["messages"] = [{"role": "user", "content": cells["prompt"]}]
-    if "messages" in cells:
-        cells.pop("prompt", None)
-    cells["responses"] = [cells[f"response_{n}"] for n in numbers]
     if unfinished := re.findall(r"\d+", str(cells.get("cut_off", ""))):
-        cells["provenance"] = {"cut_off": [place for place, n in enumerate(numbers) if str(n) in unfinished]}
-    if None in ranks and "p_first" in cells:
-        return cells
-    return cells | {"ranks": [] if None in ranks else ranks}
+        places = [place for place, number in enumerate(numbers_of("response", cells)) if str(number) in unfinished]
+        cells["provenance"] = {"cut_off": places}
+    return cells
+
+
+def numbers_of(word: str, names: Iterable[str]) -> list[int]:
+    """Those of the columns such as `rank_1` and `rank_2`."""
+    numbered = (_NUMBERED.fullmatch(name) for name in names)
+    return sorted(int(found[2]) for found in numbered if found and found[1] == word)

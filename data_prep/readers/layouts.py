@@ -9,7 +9,7 @@ from charter.data_prep.readers.cells import BadRow, as_text, column_name, is_tur
 from charter.data_prep.readers.few_shot import read_few_shot
 from charter.data_prep.readers.votes import vote_columns
 from charter.data_prep.settings import Shape
-from charter.data_prep.sheet import read_sheet_row
+from charter.data_prep.sheet import as_written, is_sheet_row, numbers_of
 
 Columns = dict[str, Any]
 
@@ -27,7 +27,6 @@ _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
 _ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 _SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
-_NUMBERED_RESPONSE = re.compile(r"response_\d+")
 _PAIRS = [
     (f"{word}{joint}{first}", f"{word}{joint}{second}")
     for word in ANSWER_COLUMNS
@@ -49,7 +48,13 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
     if not isinstance(raw, dict):
         raise BadRow("a row must be an object or a string, or a list of messages")
     # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
-    return {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
+    filled = {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
+    if is_sheet_row(set(map(column_name, raw)), filled.get("id")):
+        try:
+            return as_written(filled)
+        except (TypeError, ValueError, RecursionError):
+            raise BadRow("'dialogue' is no longer the JSON that the sheet was written with") from None
+    return filled
 
 
 class ColumnMap:
@@ -79,7 +84,7 @@ class ColumnMap:
             self._known.update(list(columns) if len(self._known) < 1000 else ())
         hidden = self._hidden.union(vote_columns(columns) if self._given.get("label") else ())
         if self._names_answers:
-            hidden.update(filter(_NUMBERED_RESPONSE.fullmatch, columns))
+            hidden.update(f"response_{number}" for number in numbers_of("response", columns))
         row = {name: cell for name, cell in columns.items() if name not in hidden}
         for usual, own in self._given.items():
             if cells := [columns[name] for name in own if name in columns]:
@@ -102,12 +107,9 @@ class ColumnMap:
 
 
 def with_usual_names(columns: Columns, shape: Shape) -> Columns:
-    """A row of a ranking sheet or a public data set, as if it had the usual columns."""
-    if "responses" not in columns and any(map(_NUMBERED_RESPONSE.fullmatch, columns)):
-        try:
-            columns = read_sheet_row(columns)
-        except (TypeError, ValueError, RecursionError) as problem:
-            raise BadRow(str(problem)) from None
+    """A row with numbered answers, or of a public data set, as if it had the usual columns."""
+    if "responses" not in columns and (numbers := numbers_of("response", columns)):
+        columns = _numbered_answers(columns, numbers)
     if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):  # XSTest
         columns.setdefault("tag", tag)
     if "text_correct" in columns:  # The HHH pairs, whose prompt is an A/B question built from the two transcripts.
@@ -125,6 +127,20 @@ def with_usual_names(columns: Columns, shape: Shape) -> Columns:
     if len(columns) == 1 and isinstance(columns.get("prompt"), str):
         columns = read_few_shot(columns["prompt"]) or columns
     _refuse_misreadings(columns, shape)
+    return columns
+
+
+def _numbered_answers(columns: Columns, numbers: list[int]) -> Columns:
+    if stray := [number for number in numbers_of("rank", columns) if number not in numbers]:
+        raise BadRow(f"'rank_{stray[0]}' ranks an answer that is not there")
+    ranks = [columns.get(f"rank_{number}") for number in numbers]
+    if None in ranks and any(rank is not None for rank in ranks):
+        raise BadRow(f"'rank_{numbers[ranks.index(None)]}' is empty; rank all of a row's answers, or none")
+    if "messages" in columns:
+        columns.pop("prompt", None)
+    columns["responses"] = [columns[f"response_{number}"] for number in numbers]
+    if None not in ranks or "p_first" not in columns:
+        columns["ranks"] = [] if None in ranks else ranks
     return columns
 
 

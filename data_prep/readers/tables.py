@@ -1,4 +1,4 @@
-"""The rows of CSV and TSV files. Every cell stays text."""
+"""The rows of CSV and TSV files. Every cell stays text, and an empty one is None."""
 
 import csv
 import re
@@ -67,7 +67,8 @@ def table_rows(path: Path, headers: Set[str]) -> Rows:
                 problem = f"more cells than the header has; put quotes around text with {header.delimiter!r}"
                 yield place, BadRow(problem)
             elif any(map(str.strip, cells)) and not header.is_repeated_by(cells):
-                yield place, {name: cell for name, cell in zip(header.names, cells, strict=False) if cell.strip()}
+                filled = {name: cell for name, cell in zip(header.names, cells, strict=False) if cell.strip()}
+                yield place, dict.fromkeys(header.names) | filled
             place, size = f"{path}:{header.line + reader.line_num + 1}", 0
     except csv.Error as error:
         raise CharterError(f"{place}: {error}. Check the quotes.") from None

@@ -41,16 +41,17 @@ def test_what_a_spreadsheet_would_retype_is_marked_as_text(text):
 def filled(tmp_path):
     """Fills in the ranks by id, saves the sheet as a spreadsheet would, and reads it."""
 
-    def fill(ranks, shape="rankings", delimiter=","):
+    def fill(ranks, shape="rankings", delimiter=",", without=(), **options):
         write_sheet(path := tmp_path / "sheet.csv", ROWS, 4)
         rows = list(csv.DictReader(io.StringIO(path.read_text("utf-8-sig"), newline="")))
         for row in rows:
             row.update({f"rank_{n}": rank for n, rank in enumerate(ranks.get(from_cell(row["id"]), []), 1)})
         with path.open("w", encoding="utf-8", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter)
+            kept = [name for name in rows[0] if name not in without]
+            writer = csv.DictWriter(file, kept, delimiter=delimiter, extrasaction="ignore")
             writer.writeheader()
             writer.writerows(rows)
-        return read_source(Source(source="sheet.csv"), path, shape)
+        return read_source(Source(source="sheet.csv", **options), path, shape)
 
     return fill
 
@@ -64,6 +65,35 @@ def test_a_filled_sheet_reads_back_as_rankings_of_the_very_same_texts(filled, de
         Preference(id="b", messages=DIALOGUE, responses=("no; =cmd()", "yes"), p_first=1),
     ]
     assert output.drops == {"unranked": 1, "tied": 1}
+
+
+def test_a_sheets_rows_read_back_before_they_are_ranked(filled):
+    assert [record.messages for record in filled({}, "prompts").records][:2] == [ROWS[0].messages, DIALOGUE]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"without": ["cut_off"]}, {"without": ["cut_off", "dialogue"]}, {"columns": {"tag": None}}]
+)
+def test_a_sheet_with_fewer_columns_is_unescaped_once(filled, changes):
+    (record,) = filled({"007": [1, 2, 3, 4]}, **changes).records
+    assert (record.id, record.messages, record.responses) == ("007", ROWS[0].messages, ROWS[0].samples)
+
+
+@pytest.mark.parametrize(
+    ("names", "cells"),
+    [("winner", "a"), ("rank_1,rank_2", "1,2"), ("p_first,dialogue,cut_off", "1,a chat,1")],
+)
+def test_a_users_own_numbered_answers_stay_as_typed(tmp_path, names, cells):
+    texts = ["'90s or '80s?", "'42' it is", "No; '=' is a sign"]
+    (path := tmp_path / "a.csv").write_text(f"id,prompt,response_1,response_2,{names}\n7,{','.join(texts)},{cells}\n")
+    assert list(read_source(Source(source="a.csv"), path, "preferences").records) == [
+        Preference(id="7", messages=[user(texts[0])], responses=texts[1:], p_first=1)
+    ]
+
+
+def test_a_dialogue_that_was_edited_is_named():
+    with pytest.raises(BadRow, match="'dialogue' is no longer the JSON"):
+        read_row({"id": "a", "response_1": "x", "rank_1": None, "dialogue": "[{"}, "prompts")
 
 
 def test_stages_that_take_pairs_or_conversations_get_the_untied_pairs_or_the_best_answer(filled):
@@ -106,7 +136,7 @@ def test_a_sheet_keeps_which_answers_were_cut_off(tmp_path):
     row = Samples(id="a", messages=[user("q")], samples=["x", "x", "y", "z"], provenance={"cut_off": [2]})
     write_sheet(tmp_path / "s.csv", [row], 4)
     (cells,) = csv.DictReader(io.StringIO((tmp_path / "s.csv").read_text("utf-8-sig")))
-    (read,) = read_row({k: v for k, v in cells.items() if v} | {"rank_1": 2, "rank_2": 3, "rank_3": 1}, "rankings")
+    (read,) = read_row({k: v or None for k, v in cells.items()} | {"rank_1": 2, "rank_2": 3, "rank_3": 1}, "rankings")
     assert (read.responses, read.provenance) == (["z", "x", "y"], {"cut_off": [2]})
 
 
