@@ -22,7 +22,7 @@ from charter.data_prep.readers.layouts import (
     Columns,
     other_answers,
 )
-from charter.data_prep.readers.votes import share_for_first, vote_columns
+from charter.data_prep.readers.votes import share_for_first, spelled, vote_columns
 from charter.data_prep.records import Message, under_system
 from charter.data_prep.settings import Labels, Shape
 
@@ -97,10 +97,10 @@ def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str]
 
 def _ranks(given: Any) -> list[int]:
     """A list that does not start from 1 may well hold scores, on which more is better."""
-    texts = [str(rank).strip() for rank in given] if isinstance(given, list) else ["?"]
-    if not all(re.fullmatch(r"[1-9]([.,]0*)?", text) for text in texts) or (texts and min(texts)[0] != "1"):
+    texts = list(map(spelled, given)) if isinstance(given, list) else ["?"]
+    if not all(re.fullmatch("[1-9]", text) for text in texts) or (texts and min(texts) != "1"):
         raise BadRow(f"ranks are whole numbers, with 1 for the best answer; found {given!r:.40}")
-    return [int(text[0]) for text in texts]
+    return list(map(int, texts))
 
 
 def weigh_answers(row: Answered, columns: Columns, shape: Shape, labels: Labels | None) -> None:
@@ -112,7 +112,7 @@ def weigh_answers(row: Answered, columns: Columns, shape: Shape, labels: Labels 
     if row.voted and shape != "pairs":
         row.p_first = share_for_first(columns, labels)
         row.ranks = row.ranks if row.p_first is None else None
-    elif shape == "conversations" and str(columns.get("label")).lower() in ("false", "0", "0.0"):
+    elif shape == "conversations" and spelled(columns.get("label")) in ("false", "0"):
         raise BadRow("'label' marks this answer as bad; keep only the answers to imitate, or set columns.label=null")
     if not all(row.answers):
         # People do vote on a model's empty answer. The row is sound, but that answer has no tokens to score.

@@ -1,10 +1,13 @@
 """What one cell holds: text, a dialogue, or an answer."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
+from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.text import MAX_ROW, TOO_LONG
 from charter.data_prep.records import Message, assistant, system, user
 
@@ -27,9 +30,19 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())
 
 
+def header_names(header: Iterable[str], place: str) -> list[str]:
+    """Of two columns with one name, nothing says which to read."""
+    names = list(map(column_name, header))
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise CharterError(f"{place}: two columns are named '{twice[0]}'.")
+    return names
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, BadRow):
         raise value
+    if isinstance(value, bytes):
+        raise BadRow(f"expected text, found bytes that are not UTF-8: {value!r:.40}")
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BadRow(f"expected text, found {value!r:.40}")
     return whole(str(value)).replace("\r\n", "\n").strip()

@@ -1,19 +1,19 @@
 """Containers: the rows of a file, a folder or a Hub data set, each with the place where it stands."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.readers import qa_text
+from charter.data_prep.readers.arrow import dataset_rows, parquet_rows
 from charter.data_prep.readers.json_rows import json_lines, json_rows
 from charter.data_prep.readers.layouts import PROMPT_COLUMNS, TEXT_COLUMN, TYPE_COLUMN
 from charter.data_prep.readers.tables import table_rows
 from charter.data_prep.readers.text import Rows, container, filled_lines, lines_of, open_text
 
-_SNIFFED_CHARACTERS, _PARQUET_BATCH, _PARQUET_BUFFER = 2**16, 1024, 2**20
+_SNIFFED_CHARACTERS = 2**16
 _PROSE = (".txt", ".md")
 
 
@@ -46,23 +46,12 @@ def _text(path: Path, sought: Sought) -> Rows:
     yield from ((f"{path}:{number}", row) for number, row in rows)
 
 
-def _parquet(path: Path) -> Rows:
-    from pyarrow import ArrowException, parquet
-
-    try:
-        # By default, Arrow keeps all the bytes that it has read.
-        batches = parquet.ParquetFile(path, pre_buffer=False, buffer_size=_PARQUET_BUFFER).iter_batches(_PARQUET_BATCH)
-        yield from _numbered(path, (row for batch in batches for row in batch.to_pylist()))
-    except (ArrowException, OSError, OverflowError, ValueError) as error:
-        raise CharterError(f"Cannot read {path}: {error}") from None
-
-
 READERS: dict[str, Callable[[Path, Sought], Rows]] = {
     **dict.fromkeys((".jsonl", ".ndjson"), lambda path, _: json_lines(path)),
     ".json": lambda path, sought: json_rows(path, sought.headers, sought.split),
     **dict.fromkeys((".csv", ".tsv"), lambda path, sought: table_rows(path, sought.headers)),
     ".txt": _text,
-    ".parquet": lambda path, _: _parquet(path),
+    ".parquet": lambda path, _: parquet_rows(path),
 }
 
 
@@ -100,16 +89,16 @@ def _saved_rows(folder: Path, split: str | None) -> Rows:
     from datasets import load_from_disk
 
     try:
-        saved = load_from_disk(str(folder)).with_format(None)  # A saved format may hide columns, or give arrays.
+        saved = load_from_disk(str(folder))
     except Exception as error:  # It passes on the errors of Arrow, JSON and the file system.
         raise CharterError(f"{folder} did not load as a saved data set: {error}") from None
     if not isinstance(saved, dict):
         if split and split not in (str(saved.split), folder.name):
             raise CharterError(f"{folder} holds one data set, and no split '{split}'. Leave 'split' out.")
-        return _numbered(folder, saved)
+        return dataset_rows(folder, saved)
     if (name := split or (next(iter(saved)) if len(saved) == 1 else "train")) not in saved:
         raise CharterError(f"{folder} has no split '{name}'. Pick one with split=NAME. {suggest(name, saved)}")
-    return _numbered(folder / name, saved[name])
+    return dataset_rows(folder / name, saved[name])
 
 
 def hub_rows(name: str, split: str | None, data_dir: str | None) -> Rows:
@@ -119,8 +108,4 @@ def hub_rows(name: str, split: str | None, data_dir: str | None) -> Rows:
         dataset = load_dataset(name, data_dir=data_dir, split=split or "train")
     except Exception as error:  # `datasets` and the Hub client share no base class for their errors.
         raise CharterError(f"'{name}' is not a file, and did not load as a Hub data set: {error}") from None
-    return _numbered(name, dataset)
-
-
-def _numbered(name: str | Path, rows: Iterable[Any]) -> Rows:
-    return ((f"{name}, row {number}", row) for number, row in enumerate(rows, 1))
+    return dataset_rows(name, dataset)

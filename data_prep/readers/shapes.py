@@ -84,7 +84,10 @@ def _own_id(columns: Columns) -> str:
 def _provenance(columns: Columns) -> dict[str, Any]:
     if not isinstance(given := columns.get("provenance"), dict):
         return {}
-    whole(json.dumps(given, ensure_ascii=False, default=str))
+    try:
+        whole(json.dumps(given, ensure_ascii=False))
+    except TypeError:
+        raise BadRow("'provenance' has bytes that are not UTF-8; drop it with columns.provenance=null") from None
     return given
 
 

@@ -2,14 +2,13 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.cells import BadRow, column_name
+from charter.data_prep.readers.cells import BadRow, column_name, header_names
 from charter.data_prep.readers.layouts import ANSWERING_COLUMNS
 from charter.data_prep.readers.text import FENCE, MAX_ROW, TOO_LONG, Rows, lines_of
 
@@ -85,9 +84,7 @@ def _find_header(path: Path, lines: Iterator[str], headers: Set[str]) -> _Header
             width = sum(map(bool, names))
             # Titles may come first. After a full row, though, a cell that says "question" is data.
             if not headers.isdisjoint(names) and (width > widest[delimiter] or width == widest[delimiter] == 1):
-                if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-                    raise CharterError(f"{path}:{number}: two columns are named '{twice[0]}'.")
-                return _Header(number, delimiter, names, fenced)
+                return _Header(number, delimiter, header_names(names, f"{path}:{number}"), fenced)
             if not passed and not headers.isdisjoint(names):
                 passed = f" If line {number} is the header, delete the lines above it, which look like rows."
             widest[delimiter] = max(widest[delimiter], width)

@@ -37,11 +37,11 @@ def share_for_first(columns: Mapping[str, Any], labels: Labels | None) -> float 
     names = vote_columns(columns)
     if len({_NUMBERED.sub(r"\1", name) for name in names}) > 1:
         raise BadRow(f"any of {', '.join(names)} may be the label; pick one, as in columns.label={names[0]}")
-    votes = [(name, value) for name in names for cell in as_list(columns[name]) if (value := _spelled(cell))]
+    votes = [(name, value) for name in names for cell in as_list(columns[name]) if (value := spelled(cell))]
     stated = {}
     if labels:
         meanings = ((labels.first, 1.0), (labels.second, 0.0), (labels.tie, 0.5))
-        stated = {_spelled(value): share for values, share in meanings for value in values}
+        stated = {spelled(value): share for values, share in meanings for value in values}
     shares = []
     for name, value in votes:
         if (share := stated.get(value, _evident(value, sides=not labels))) is None:
@@ -54,7 +54,7 @@ def how_to_state(values: Set[str], labels: Labels | None) -> str:
     """What the user can type, given the labels that were met in rows with an unknown one."""
     met = ", ".join(f"{value:.20}" for value in sorted(values)[:MOST_VALUES]) + ", ..." * (len(values) > MOST_VALUES)
     if labels:
-        known = {_spelled(value) for value in (*labels.first, *labels.second, *labels.tie)}
+        known = {spelled(value) for value in (*labels.first, *labels.second, *labels.tie)}
         other = min(values - known)[:40]
         ties = f"[{','.join([*labels.tie, other])}]" if labels.tie else other
         return (
@@ -77,7 +77,7 @@ def how_to_state(values: Set[str], labels: Labels | None) -> str:
     )
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
     """The same for `1` and a spreadsheet's `1,0`, and for `True` and `TRUE`. NaN is how pandas saves no vote."""
     text = "" if value is None else str(value).strip().lower()
     try:

@@ -58,7 +58,7 @@ def filled(tmp_path):
 
 @pytest.mark.parametrize("delimiter", ",;")
 def test_a_filled_sheet_reads_back_as_rankings_of_the_very_same_texts(filled, delimiter):
-    output = filled({"007": [3, 1, "1.0", 4], "b": [2, 1], "e": [1, 1]}, delimiter=delimiter)
+    output = filled({"007": ["3E+00", 1, "1.0", 4], "b": [2, 1], "e": [1, 1]}, delimiter=delimiter)
     best_first = ["1/2", "- a\n- b", "=SUM(A1)", "'quoted'"]
     assert list(output.records) == [
         Ranking(id="007", messages=ROWS[0].messages, tag="t", responses=best_first, ranks=[1, 1, 3, 4]),

@@ -153,15 +153,6 @@ def test_a_parquet_file_is_never_held_in_memory(tmp_path):
     assert max(pyarrow.total_allocated_bytes() - before for _ in file_rows(path)) < path.stat().st_size / 2
 
 
-@pytest.mark.parametrize(
-    "column", [pyarrow.array([b"\xff"]).view(pyarrow.string()), pyarrow.array([2**62], pyarrow.timestamp("us"))]
-)
-def test_a_parquet_cell_that_python_cannot_hold_is_refused_by_file(tmp_path, column):
-    parquet.write_table(pyarrow.table({"prompt": ["a"], "note": column}), tmp_path / "a.parquet")
-    with pytest.raises(CharterError, match=r"Cannot read .*a\.parquet"):
-        list(file_rows(tmp_path / "a.parquet"))
-
-
 @pytest.mark.parametrize("kind", ["numpy", "pandas"])
 def test_the_format_that_a_data_set_was_saved_with_hides_nothing(tmp_path, kind):
     from datasets import Dataset
