@@ -10,8 +10,8 @@ from collections.abc import Iterator, Set
 from pathlib import Path
 from typing import Any, TextIO
 
-from charter.data_prep.errors import CharterError, suggest
-from charter.data_prep.readers.cells import BadRow, column_name, is_turn
+from charter.data_prep.errors import CharterError, counted, suggest
+from charter.data_prep.readers.cells import BadRow, column_name, header_names, is_turn
 from charter.data_prep.readers.text import FENCE, MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Rows, filled_lines, open_text
 from charter.data_prep.shelf import Shelf
 
@@ -20,6 +20,7 @@ _LONGEST_WORD = 32
 """This near the end of what was read, a number or a word such as `null` may be cut in two."""
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
 _DECODER = json.JSONDecoder()
+_TURN_COLUMNS = ("turns", "conversations", "conversation")
 
 
 def json_lines(path: Path) -> Rows:
@@ -58,13 +59,12 @@ def json_rows(path: Path, headers: Set[str], split: str | None) -> Rows:
 def _object_rows(members: dict[str, Any], path: Path, headers: Set[str], split: str | None) -> Rows:
     """An object is one row, or has the cells of each column, or has lists of rows under names of its own."""
     lists = {name: value for name, value in members.items() if isinstance(value, Shelf) and value}
-    known = [name for name in members if column_name(name) in {*headers, "turns", "conversations", "conversation"}]
+    known = [name for name in members if column_name(name) in {*headers, *_TURN_COLUMNS}]
     firsts = [lists[name][0][1] for name in known if name in lists]
-    if not split and known and all(isinstance(column, dict) for column in members.values()):  # As pandas saves a table.
-        for key in members[known[0]]:
-            yield f"{path}, row {key}", {name: column.get(key) for name, column in members.items()}
+    if not split and (rows := _pandas_rows(members, path, known, headers)):
+        yield from rows
     elif not split and (not lists or len(firsts) < len(known) or any(map(is_turn, firsts)) or known == ["turns"]):
-        yield f"{path}:1", {n: [i for _, i in v] if isinstance(v, Shelf) else v for n, v in members.items()}
+        yield f"{path}:1", {name: _unshelved(member) for name, member in members.items()}
     elif not split and known and not isinstance(firsts[0], dict):
         if len({len(column) for column in lists.values()}) > 1:
             lengths = ", ".join(f"'{name}' has {len(column)}" for name, column in lists.items())
@@ -83,6 +83,37 @@ def _object_rows(members: dict[str, Any], path: Path, headers: Set[str], split: 
             f"{path} has the lists {', '.join(lists)}. If each holds rows, pick one with split={next(iter(lists))}. "
             f"If they are columns, name the prompt's with columns.prompt={next(iter(lists))}."
         )
+
+
+def _pandas_rows(members: dict[str, Any], path: Path, known: list[str], headers: Set[str]) -> Rows | None:
+    """The rows of an object in one of the layouts of `to_json`. `known` are its keys that name a prompt's column."""
+    all_objects = all(isinstance(member, dict) for member in members.values())
+    if known and all_objects:
+        keys = members[known[0]]
+        return ((f"{path}, row {key}", {name: column.get(key) for name, column in members.items()}) for key in keys)
+    if known:
+        return None
+    if members.keys() - {"index"} == {"columns", "data"} and all(isinstance(m, Shelf) for m in members.values()):
+        names = header_names(map(str, _unshelved(members["columns"])), str(path))
+        return ((place, _under(names, cells)) for place, cells in members["data"])
+    names_inside = {column_name(name) for row in members.values() for name in row} if all_objects else set()
+    if all(map(str.isdecimal, members)) or names_inside & {*headers, *_TURN_COLUMNS}:
+        return ((f"{path}, row {key}", _unshelved(row)) for key, row in members.items())
+    return None
+
+
+def _under(names: list[str], cells: Any) -> Any:
+    if isinstance(cells, list):
+        if len(cells) != len(names):
+            return BadRow(
+                f"'columns' has {counted(len(names), 'name')}, and this row has {counted(len(cells), 'cell')}"
+            )
+        return dict(zip(names, cells, strict=True))
+    return cells
+
+
+def _unshelved(member: Any) -> Any:
+    return [item for _, item in member] if isinstance(member, Shelf) else member
 
 
 def _too_deep(row: Any, text: str) -> bool:

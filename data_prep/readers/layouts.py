@@ -46,7 +46,8 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
             raise BadRow("this is a list of rows; if it is the whole file, end the file's name in .json")
         return {"messages": raw}
     if not isinstance(raw, dict):
-        raise BadRow("a row must be an object or a string, or a list of messages")
+        unnamed = "; these cells have no column names, which pandas keeps with orient='records'"
+        raise BadRow("a row must be an object or a string, or a list of messages" + unnamed * isinstance(raw, list))
     # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
     filled = {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
     if is_sheet_row(set(map(column_name, raw)), filled.get("id")):

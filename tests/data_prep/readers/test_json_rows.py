@@ -2,6 +2,7 @@ import json
 import tracemalloc
 from unittest.mock import patch
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers import json_rows
 from charter.data_prep.readers.files import Sought, file_rows
+from charter.data_prep.readers.sources import read_source
+from charter.data_prep.settings import Source
 
 ROWS = [{"prompt": "a", "response": "x"}, {"prompt": "b", "response": "y"}]
 TURN = {"role": "user", "content": "a"}
@@ -82,6 +85,49 @@ def test_an_object_that_is_one_row_stays_one(tmp_path, row):
 def test_an_object_or_list_that_is_unclear_is_refused(tmp_path, content, split, message):
     with pytest.raises(CharterError, match=message):
         read(tmp_path, content, split)
+
+
+def conversations(tmp_path, text, **columns):
+    (path := tmp_path / "a.json").write_text(text)
+    return [r.texts for r in read_source(Source(source="a.json", columns=columns), path, "conversations").records]
+
+
+@pytest.mark.parametrize("index", [[5, 2], ["first", "second"]])
+@pytest.mark.parametrize("column", ["prompt", "frage"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *({"orient": orient} for orient in ("split", "index", "columns", "table", "records")),
+        {"orient": "split", "index": False},
+        {"orient": "records", "lines": True},
+    ],
+    ids=str,
+)
+def test_every_layout_of_pandas_that_names_its_columns_gives_the_same_rows(tmp_path, layout, column, index):
+    text = pandas.DataFrame({column: ["a", "b"], "response": ["x", "y"]}, index).to_json(**layout)
+    assert conversations(tmp_path, text, **({} if column == "prompt" else {"prompt": column})) == [
+        ["a", "x"],
+        ["b", "y"],
+    ]
+
+
+def test_a_series_of_pandas_has_a_row_for_each_key(tmp_path):
+    assert read(tmp_path, pandas.Series(["a", "b"]).to_json()) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ([["a", "x"]], "no column names, which pandas keeps with orient='records'"),
+        ({"0": {"frage": "a"}}, "row 0: no prompt .* has only: frage"),
+        ({"columns": ["prompt", "response"], "index": [], "data": []}, "holds no conversations"),
+        ({"columns": ["prompt", "response"], "data": [["a"]]}, "row 1: 'columns' has 2 names, and this row has 1 cell"),
+        ({"columns": ["prompt", "prompt"], "data": [["a", "b"]]}, "two columns are named 'prompt'"),
+    ],
+)
+def test_a_table_of_pandas_that_cannot_be_read_says_why(tmp_path, content, message):
+    with pytest.raises(CharterError, match=message):
+        conversations(tmp_path, json.dumps(content))
 
 
 def test_an_item_is_placed_at_its_line(tmp_path):
