@@ -23,7 +23,7 @@ from charter.data_prep.readers.layouts import (
     other_answers,
 )
 from charter.data_prep.readers.votes import share_for_first, spelled, vote_columns
-from charter.data_prep.records import Message, under_system
+from charter.data_prep.records import Message, under_system, user
 from charter.data_prep.settings import Labels, Shape
 
 
@@ -39,15 +39,12 @@ class Answered:
 
 
 def prompt_and_answers(columns: Columns, shape: Shape) -> Answered:
-    given = next((columns[name] for name in ASKING_COLUMNS if name in columns), None)
-    if given is None and "chosen" not in columns:
+    if PROMPT_COLUMNS.isdisjoint(columns):
         raise BadRow(
             f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns):.200}; name the "
             "prompt's column with columns.prompt=NAME"
         )
-    if "instruction" in columns and given is columns["instruction"]:
-        given = f"{as_text(given)}\n\n{as_text(columns.get('input', ''))}"
-    prompt, answer = split_answer(as_dialogue(given)) if given is not None else ([], None)
+    prompt, answer = split_answer(_asked(columns))
     if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS & columns.keys() <= {"response_b"}:
         columns = columns | other_answers(columns)
     if isinstance(p_first := columns.get("p_first"), str):
@@ -79,6 +76,16 @@ def prompt_and_answers(columns: Columns, shape: Shape) -> Answered:
         raise BadRow("the prompt runs on into an answer; end it on a user turn")
     row.prompt = under_system(as_text(columns.get("system", "")), row.prompt)
     return row
+
+
+def _asked(columns: Columns) -> list[Message]:
+    """An instruction or a question is what one person typed, so a dialogue that it quotes stays text."""
+    name = next((name for name in ASKING_COLUMNS if name in columns), None)
+    if name == "instruction":
+        return [user(f"{as_text(columns[name])}\n\n{as_text(columns.get('input', ''))}".strip())]
+    if name == "question" and not isinstance(columns[name], list):
+        return [user(as_text(columns[name]))]
+    return as_dialogue(columns[name]) if name else []
 
 
 def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str], p_first: Any) -> Answered:

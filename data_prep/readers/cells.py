@@ -67,15 +67,23 @@ def is_turn(value: Any) -> bool:
     return isinstance(value, dict) and ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())
 
 
+def _is_transcript(value: Any) -> bool:
+    """A prompt may well start with "Human:". A transcript has both speakers, or opens as hh-rlhf's do."""
+    if not _ROLE_MARKER.match(text := as_text(value)):
+        return False
+    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
+        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
+    return len(set(_ROLE_MARKER.findall(text))) > 1 or value.startswith(("\n\n", "\r\n\r\n"))
+
+
 def as_dialogue(value: Any) -> list[Message]:
     """Messages, from a list of them, a Human/Assistant transcript, or one user turn."""
     if isinstance(value, list):
         return list(map(_message, value))
-    text = as_text(value)
-    if not _ROLE_MARKER.match(text):
-        return [user(text)]
-    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
-        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
+    return _turns(as_text(value)) if _is_transcript(value) else [user(as_text(value))]
+
+
+def _turns(text: str) -> list[Message]:
     pieces = _ROLE_MARKER.split(text)[1:]
     turns = groupby(zip(pieces[::2], pieces[1::2], strict=True), key=lambda turn: turn[0])
     # Some transcripts give one speaker two turns in a row, which many chat templates refuse.
@@ -88,8 +96,8 @@ def as_dialogue(value: Any) -> list[Message]:
 def as_answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
     """An answer and its prompt, from a cell that holds the answer alone or the whole conversation."""
     value = [value] if is_turn(value) else value
-    if not isinstance(value, list) and not _ROLE_MARKER.match(as_text(value)):
-        return prompt, as_text(value)
+    if not isinstance(value, list) and not _is_transcript(value):
+        return prompt, as_text(value).removeprefix("Assistant:").lstrip()
     context, answer = split_answer(as_dialogue(value))
     if not context or context == prompt[-len(context) :]:
         return prompt, answer or ""

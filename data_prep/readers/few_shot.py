@@ -16,9 +16,9 @@ def read_few_shot(text: str) -> dict[str, Any] | None:
         return None
     dialogue, *parts = _REVISION_PART.split(text.removesuffix("\n\nHuman:"))
     if parts[::2] == _REVISION_PARTS:
-        prompt, _, answer = dialogue.rpartition("\n\nAssistant:")
+        prompt, marker, answer = dialogue.rpartition("\n\nAssistant:")
         return {
-            "prompt": prompt,
+            "prompt": prompt + marker,
             "response": parts[7],
             "provenance": {"answer": answer.strip(), "critique": parts[3].strip()},  # As `revise` writes them.
         }

@@ -121,7 +121,7 @@ def with_usual_names(columns: Columns, shape: Shape) -> Columns:
             columns.update(input=given, output=wanted)
     match columns.get("turns"):  # Vicuna and MT-Bench
         case [str(first), *_] if PROMPT_COLUMNS.isdisjoint(columns):
-            columns["prompt"] = first
+            columns["question"] = first
     match columns.get("conversations", columns.get("conversation")):  # ShareGPT
         case list(turns) if columns.keys().isdisjoint(ASKING_COLUMNS) and not isinstance(columns.get("chosen"), list):
             columns["messages"] = turns

@@ -6,6 +6,7 @@ from charter.data_prep.readers.sources import read_source
 from charter.data_prep.settings import Source
 from tests.tiny import write_rows
 
+SCENE = "Human: q\n\nAssistant:"
 TALK = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "old"}]
 
 
@@ -37,6 +38,8 @@ def test_mapped_columns_give_the_records_of_the_usual_ones(tmp_path, name, conte
         ({"question": "q", "context": "c", "answer": "a"}, {"prompt": ["context", "question"]}, ["c\n\nq", "a"]),
         ({"question": "q", "context": "c", "answer": "a"}, {"context": None}, ["q", "a"]),
         ({"question": "q", "system_prompt": "s", "answer": "a"}, {"system": "system_prompt"}, ["s", "q", "a"]),
+        ({"prompt": SCENE, "answer": "a"}, {"question": "prompt"}, [SCENE, "a"]),
+        ({"instruction": SCENE, "answer": "a"}, {"prompt": "instruction"}, ["q", "a"]),
         ({"prompt": "q", "x": "3", "y": "1", "z": "2"}, {"responses": ["y", "z", "x"]}, ["q", "1"]),
     ],
 )

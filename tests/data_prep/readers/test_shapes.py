@@ -93,7 +93,7 @@ def test_an_id_is_the_rows_own_or_else_depends_on_its_text_alone():
         ("prompts", [1], "must be an object or a string"),
         ("prompts", {"text": "Hi"}, "no prompt .* has only: text"),
         ("prompts", {"prompt": " "}, "user turn that is not empty"),
-        ("prompts", "Assistant: Hello", "must end on a user turn"),
+        ("prompts", "\n\nAssistant: Hello", "must end on a user turn"),
         ("prompts", "cut \ud83d", "surrogate"),
         ("prompts", {"prompt": "Hi", "id": "\ud83d"}, "surrogate"),
         ("prompts", {"prompt": "Hi", "provenance": {"notes": ["\ud83d"]}}, "surrogate"),
@@ -252,3 +252,37 @@ def test_nan_is_an_empty_cell():
 @pytest.mark.parametrize("answer", [True, 3.5, ["Paris", "paris"], {"value": "Paris"}])
 def test_a_prompt_is_read_whatever_its_answer_is(answer):
     assert read_row({"question": "Why?", "answer": answer}, "prompts")[0].texts == ["Why?"]
+
+
+@pytest.mark.parametrize("text", ["Human: a definition, please.", "Assistant: a job title?", "Human: 1\n\nHuman: 2"])
+def test_a_prompt_that_only_starts_like_a_transcript_stays_as_typed(text):
+    for row in (f"{text}\n", {"prompt": text}):
+        assert read_row(row, "prompts")[0].messages == [user(text)]
+
+
+@pytest.mark.parametrize("text", ["Human: Hi\n\nAssistant:", "\n\nHuman: Hi", "\r\n\r\nHuman: Hi"])
+def test_a_transcript_of_one_turn_has_both_speakers_or_opens_on_an_empty_line(text):
+    assert read_row({"prompt": text, "chosen": " Yes", "rejected": " No"}, "preferences")[0].messages == [user("Hi")]
+
+
+QUOTED = "Human: Hi\n\nAssistant: Sure, anything.\n\nHuman: Why?"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [{"role": "user", "content": QUOTED}]},
+        {"conversations": [{"from": "human", "value": QUOTED}]},
+        {"instruction": QUOTED},
+        {"instruction": "Human: Hi", "input": QUOTED.removeprefix("Human: Hi")},
+        {"question": QUOTED},
+        {"turns": [QUOTED]},
+    ],
+)
+def test_a_dialogue_that_a_person_quotes_forges_no_turns(row):
+    assert read_row(row, "prompts")[0].messages == [user(QUOTED)]
+
+
+def test_an_answer_that_only_starts_like_a_transcript_stays_as_typed():
+    row = {"prompt": "Name a species.", "chosen": "Human: Homo sapiens.", "rejected": "No."}
+    assert read_row(row, "preferences")[0].responses == ("Human: Homo sapiens.", "No.")
