@@ -1,5 +1,6 @@
 """Columns: the usual names, a user's own, and those of public data sets."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -33,6 +34,9 @@ _PAIRS = [
     for joint in ("_", "")
     for first, second in ("ab", "12")
 ]
+_READ_TO_FIRST = ("turns", "instances")
+
+log = logging.getLogger(__name__)
 
 
 def columns_of(raw: Any, lone: str = "prompt") -> Columns:
@@ -59,12 +63,13 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
 
 
 class ColumnMap:
-    """Gives a user's columns the usual names."""
+    """Gives a user's columns the usual names, in one pass over a source, and warns of lists that are cut short."""
 
     def __init__(self, given: Mapping[str, list[str]]) -> None:
         self._given = {column_name(usual): list(map(column_name, own)) for usual, own in given.items()}
         self.names = frozenset(name for own in self._given.values() for name in own)
         self._unseen, self._known = set(self.names), set[str]()
+        self._unwarned = set(_READ_TO_FIRST)
         # What the user names is what is read, so the columns that would take its place go.
         self._hidden = {*self.names, *self._given}
         named = {usual for usual, own in self._given.items() if own}
@@ -77,9 +82,16 @@ class ColumnMap:
             self._hidden.update(["text_correct"], *(own for own in _ANSWER_LAYOUTS if named.isdisjoint(own)))
 
     def __call__(self, raw: Any) -> Any:
-        if not self._given or not isinstance(raw, dict):
+        if not isinstance(raw, dict):
             return raw
-        columns = columns_of(raw)
+        row = self._renamed(columns_of(raw)) if self._given else raw
+        for name, cell in row.items():
+            if isinstance(cell, list) and len(cell) > 1 and column_name(name) in self._unwarned:
+                self._unwarned.remove(column_name(name))
+                log.warning("Rows have several '%s'. Those after a row's first are left out.", name)
+        return row
+
+    def _renamed(self, columns: Columns) -> Columns:
         if self._unseen:
             self._unseen -= columns.keys()
             self._known.update(list(columns) if len(self._known) < 1000 else ())

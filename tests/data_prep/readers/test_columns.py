@@ -64,3 +64,19 @@ def test_a_mapping_that_is_the_wrong_way_round_is_refused():
 
 def test_sources_that_differ_only_in_their_columns_are_different_keys():
     assert len({Source(source="a", columns={"prompt": name}) for name in "xyx"}) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "warned"),
+    [
+        ({"Turns": ["q", "And then?"]}, {}, ["Turns"]),
+        ({"instruction": "q", "instances": [{"input": "", "output": "a"}] * 2}, {}, ["instances"]),
+        ({"turns": ["q"]}, {}, []),
+        ({"prompt": "q", "turns": ["a", "b"]}, {"turns": None}, []),
+        ({"turns": TALK}, {"messages": "turns"}, []),
+    ],
+)
+def test_later_turns_and_instances_are_warned_of_once(tmp_path, caplog, row, columns, warned):
+    records = read(write_rows(tmp_path / "a.jsonl", [row] * 3), "prompts", **columns)
+    assert [record.texts for record in records] == [["q"]] * 3
+    assert caplog.messages == [f"Rows have several '{n}'. Those after a row's first are left out." for n in warned]
