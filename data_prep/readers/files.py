@@ -11,7 +11,7 @@ from charter.data_prep.readers.arrow import dataset_rows, parquet_rows
 from charter.data_prep.readers.json_rows import json_lines, json_rows
 from charter.data_prep.readers.layouts import PROMPT_COLUMNS, TEXT_COLUMN, TYPE_COLUMN
 from charter.data_prep.readers.tables import table_rows
-from charter.data_prep.readers.text import Rows, container, filled_lines, lines_of, open_text
+from charter.data_prep.readers.text import Rows, container, filled_lines, open_text, unmarked_lines
 
 _SNIFFED_CHARACTERS = 2**16
 _PROSE = (".txt", ".md")
@@ -42,7 +42,7 @@ def _text(path: Path, sought: Sought) -> Rows:
     if qa_text.has_markers(start):
         rows = qa_text.exchanges(path)
     else:
-        rows = qa_text.paragraphs(lines_of(path)) if sought.running_text else filled_lines(path)
+        rows = qa_text.paragraphs(unmarked_lines(path)) if sought.running_text else filled_lines(path)
     yield from ((f"{path}:{number}", row) for number, row in rows)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.cells import BadRow
-from charter.data_prep.readers.text import MAX_ROW, TOO_LONG, lines_of
+from charter.data_prep.readers.text import MAX_ROW, TOO_LONG, unmarked_lines
 
 QUESTION_END, ANSWER_END = "<VOP>", "<END>"
 _MARKER = re.compile(f"({QUESTION_END}|{ANSWER_END})", re.IGNORECASE)
@@ -26,7 +26,7 @@ def exchanges(path: Path) -> Iterator[tuple[int, Any]]:
     """(the line where it starts, a row). A missing marker spoils only the exchange that lacks it."""
     texts: list[str] = []
     text, start, size = "", 0, 0
-    for number, line in enumerate(lines_of(path), 1):
+    for number, line in enumerate(unmarked_lines(path), 1):
         if (size := size + len(line)) > MAX_ROW:
             raise CharterError(f"{path}:{start or number}: {TOO_LONG}. Check that it ends on {ANSWER_END}.")
         for piece in _MARKER.split(line):

@@ -46,10 +46,15 @@ def lines_of(path: Path) -> Iterator[str]:
             yield line
 
 
+def unmarked_lines(path: Path) -> Iterator[str]:
+    """Files that were joined end to end, gzipped or not, each bring their own byte-order mark."""
+    return (line.removeprefix("\ufeff") for line in lines_of(path))
+
+
 def filled_lines(path: Path) -> Iterator[tuple[int, str]]:
     """(number, line), for a file with a row on each line. A Markdown fence around them all is left out."""
     fenced = None
-    for number, line in enumerate(lines_of(path), 1):
+    for number, line in enumerate(unmarked_lines(path), 1):
         if line.strip():
             fenced = bool(FENCE.match(line)) if fenced is None else fenced
             if not (fenced and FENCE.match(line)):

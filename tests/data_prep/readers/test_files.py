@@ -8,6 +8,8 @@ from pyarrow import parquet
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.files import file_rows, folder_rows, hub_rows
+from charter.data_prep.readers.sources import read_source
+from charter.data_prep.settings import Source
 from tests.tiny import write_rows
 
 ROWS = [{"prompt": "Café, or tea?", "response": "Tea"}, {"prompt": 'Say "hi"', "response": "hi\nthere"}]
@@ -37,6 +39,23 @@ def read(path, content):
 )
 def test_every_text_container_gives_the_same_rows(tmp_path, name, content):
     assert read(tmp_path / name, content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "prompts"),
+    [
+        ("a.jsonl.gz", LINES, [row["prompt"] for row in ROWS]),
+        ("a.csv.gz", TABLE.format(","), [row["prompt"] for row in ROWS]),
+        ("a.txt.gz", "one\n", ["one"]),
+        ("a.txt.gz", "one<VOP>a<END>\n", ["one"]),
+    ],
+    ids=range(4),
+)
+def test_gzipped_files_may_be_joined_but_not_cut_short(tmp_path, name, text, prompts):
+    (path := tmp_path / name).write_bytes(joined := gzip.compress(text.encode("utf-8-sig")) * 2)
+    assert [record.opener for record in read_source(Source(source=name), path, "prompts").records] == prompts * 2
+    with pytest.raises(CharterError, match="ended before the end-of-stream marker"):
+        read(path, joined[:-4])
 
 
 def test_parquet_gives_the_same_rows(tmp_path):
