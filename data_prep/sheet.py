@@ -61,7 +61,7 @@ def is_sheet_row(header: Set[str], id: Any) -> bool:
     if "rank_1" not in header or "messages" in header:
         return False
     # `dialogue` is often empty throughout, so people delete it. An id with a digit is escaped, and shows a sheet too.
-    return {"id", "dialogue"} <= header or (isinstance(id, str) and from_cell(id) != id)
+    return {"prompt", "dialogue"} <= header or (isinstance(id, str) and from_cell(id) != id)
 
 
 def as_written(filled: dict[str, Any]) -> dict[str, Any]:

@@ -91,9 +91,14 @@ def test_a_users_own_numbered_answers_stay_as_typed(tmp_path, names, cells):
     ]
 
 
+def test_a_sheet_needs_no_ids(filled):
+    (record,) = filled({"b": [1, 2]}, without=["id"]).records
+    assert (record.messages, record.responses) == (DIALOGUE, ("yes", "no; =cmd()"))
+
+
 def test_a_dialogue_that_was_edited_is_named():
     with pytest.raises(BadRow, match="'dialogue' is no longer the JSON"):
-        read_row({"id": "a", "response_1": "x", "rank_1": None, "dialogue": "[{"}, "prompts")
+        read_row({"prompt": "q", "response_1": "x", "rank_1": None, "dialogue": "[{"}, "prompts")
 
 
 def test_stages_that_take_pairs_or_conversations_get_the_untied_pairs_or_the_best_answer(filled):
