@@ -1,10 +1,13 @@
 """What one cell holds: text, a dialogue, or an answer."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
+from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.text import MAX_ROW, TOO_LONG
 from charter.data_prep.records import Message, assistant, system, user
 
@@ -27,9 +30,19 @@ def column_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().strip('"').lower())
 
 
+def header_names(header: Iterable[str], place: str) -> list[str]:
+    """Of two columns with one name, nothing says which to read."""
+    names = list(map(column_name, header))
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise CharterError(f"{place}: two columns are named '{twice[0]}'.")
+    return names
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, BadRow):
         raise value
+    if isinstance(value, bytes):
+        raise BadRow(f"expected text, found bytes that are not UTF-8: {value!r:.40}")
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise BadRow(f"expected text, found {value!r:.40}")
     return whole(str(value)).replace("\r\n", "\n").strip()
@@ -54,15 +67,23 @@ def is_turn(value: Any) -> bool:
     return isinstance(value, dict) and ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())
 
 
+def _is_transcript(value: Any) -> bool:
+    """A prompt may well start with "Human:". A transcript has both speakers, or opens as hh-rlhf's do."""
+    if not _ROLE_MARKER.match(text := as_text(value)):
+        return False
+    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
+        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
+    return len(set(_ROLE_MARKER.findall(text))) > 1 or value.startswith(("\n\n", "\r\n\r\n"))
+
+
 def as_dialogue(value: Any) -> list[Message]:
     """Messages, from a list of them, a Human/Assistant transcript, or one user turn."""
     if isinstance(value, list):
         return list(map(_message, value))
-    text = as_text(value)
-    if not _ROLE_MARKER.match(text):
-        return [user(text)]
-    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
-        raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
+    return _turns(as_text(value)) if _is_transcript(value) else [user(as_text(value))]
+
+
+def _turns(text: str) -> list[Message]:
     pieces = _ROLE_MARKER.split(text)[1:]
     turns = groupby(zip(pieces[::2], pieces[1::2], strict=True), key=lambda turn: turn[0])
     # Some transcripts give one speaker two turns in a row, which many chat templates refuse.
@@ -75,8 +96,8 @@ def as_dialogue(value: Any) -> list[Message]:
 def as_answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
     """An answer and its prompt, from a cell that holds the answer alone or the whole conversation."""
     value = [value] if is_turn(value) else value
-    if not isinstance(value, list) and not _ROLE_MARKER.match(as_text(value)):
-        return prompt, as_text(value)
+    if not isinstance(value, list) and not _is_transcript(value):
+        return prompt, as_text(value).removeprefix("Assistant:").lstrip()
     context, answer = split_answer(as_dialogue(value))
     if not context or context == prompt[-len(context) :]:
         return prompt, answer or ""

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from charter.data_prep.errors import CharterError, suggest
 from charter.data_prep.hub import NotDownloaded, asking_the_hub
-from charter.data_prep.readers.files import READERS, Sought, file_rows, numbered
+from charter.data_prep.readers.arrow import dataset_rows
+from charter.data_prep.readers.files import READERS, Sought, file_rows
 from charter.data_prep.readers.text import Rows, container
 from charter.data_prep.records import digest
 from charter.data_prep.settings import Source
@@ -89,6 +90,7 @@ def _loaded(path: Path, loader: str) -> Rows:
     from datasets import load_dataset
 
     try:
-        return numbered(path, load_dataset(loader, data_files=str(path), split="train"))
+        dataset = load_dataset(loader, data_files=str(path), split="train")
     except Exception as error:  # It passes on the errors of Arrow, JSON and the file system.
         raise CharterError(f"Cannot read {path}: {error.__cause__ or error}") from None
+    return dataset_rows(path, dataset)

@@ -1,5 +1,6 @@
 """Columns: the usual names, a user's own, and those of public data sets."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +10,7 @@ from charter.data_prep.readers.cells import BadRow, as_text, column_name, is_tur
 from charter.data_prep.readers.few_shot import read_few_shot
 from charter.data_prep.readers.votes import vote_columns
 from charter.data_prep.settings import Shape
-from charter.data_prep.sheet import read_sheet_row
+from charter.data_prep.sheet import as_written, is_sheet_row, numbers_of
 
 Columns = dict[str, Any]
 
@@ -27,13 +28,15 @@ _UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
 _ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 _SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
-_NUMBERED_RESPONSE = re.compile(r"response_\d+")
 _PAIRS = [
     (f"{word}{joint}{first}", f"{word}{joint}{second}")
     for word in ANSWER_COLUMNS
     for joint in ("_", "")
     for first, second in ("ab", "12")
 ]
+_READ_TO_FIRST = ("turns", "instances")
+
+log = logging.getLogger(__name__)
 
 
 def columns_of(raw: Any, lone: str = "prompt") -> Columns:
@@ -47,18 +50,26 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
             raise BadRow("this is a list of rows; if it is the whole file, end the file's name in .json")
         return {"messages": raw}
     if not isinstance(raw, dict):
-        raise BadRow("a row must be an object or a string, or a list of messages")
+        unnamed = "; these cells have no column names, which pandas keeps with orient='records'"
+        raise BadRow("a row must be an object or a string, or a list of messages" + unnamed * isinstance(raw, list))
     # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
-    return {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
+    filled = {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
+    if is_sheet_row(set(map(column_name, raw)), filled.get("id")):
+        try:
+            return as_written(filled)
+        except (TypeError, ValueError, RecursionError):
+            raise BadRow("'dialogue' is no longer the JSON that the sheet was written with") from None
+    return filled
 
 
 class ColumnMap:
-    """Gives a user's columns the usual names."""
+    """Gives a user's columns the usual names, in one pass over a source, and warns of lists that are cut short."""
 
     def __init__(self, given: Mapping[str, list[str]]) -> None:
         self._given = {column_name(usual): list(map(column_name, own)) for usual, own in given.items()}
         self.names = frozenset(name for own in self._given.values() for name in own)
         self._unseen, self._known = set(self.names), set[str]()
+        self._unwarned = set(_READ_TO_FIRST)
         # What the user names is what is read, so the columns that would take its place go.
         self._hidden = {*self.names, *self._given}
         named = {usual for usual, own in self._given.items() if own}
@@ -71,15 +82,22 @@ class ColumnMap:
             self._hidden.update(["text_correct"], *(own for own in _ANSWER_LAYOUTS if named.isdisjoint(own)))
 
     def __call__(self, raw: Any) -> Any:
-        if not self._given or not isinstance(raw, dict):
+        if not isinstance(raw, dict):
             return raw
-        columns = columns_of(raw)
+        row = self._renamed(columns_of(raw)) if self._given else raw
+        for name, cell in row.items():
+            if isinstance(cell, list) and len(cell) > 1 and column_name(name) in self._unwarned:
+                self._unwarned.remove(column_name(name))
+                log.warning("Rows have several '%s'. Those after a row's first are left out.", name)
+        return row
+
+    def _renamed(self, columns: Columns) -> Columns:
         if self._unseen:
             self._unseen -= columns.keys()
             self._known.update(list(columns) if len(self._known) < 1000 else ())
         hidden = self._hidden.union(vote_columns(columns) if self._given.get("label") else ())
         if self._names_answers:
-            hidden.update(filter(_NUMBERED_RESPONSE.fullmatch, columns))
+            hidden.update(f"response_{number}" for number in numbers_of("response", columns))
         row = {name: cell for name, cell in columns.items() if name not in hidden}
         for usual, own in self._given.items():
             if cells := [columns[name] for name in own if name in columns]:
@@ -102,12 +120,9 @@ class ColumnMap:
 
 
 def with_usual_names(columns: Columns, shape: Shape) -> Columns:
-    """A row of a ranking sheet or a public data set, as if it had the usual columns."""
-    if "responses" not in columns and any(map(_NUMBERED_RESPONSE.fullmatch, columns)):
-        try:
-            columns = read_sheet_row(columns)
-        except (TypeError, ValueError, RecursionError) as problem:
-            raise BadRow(str(problem)) from None
+    """A row with numbered answers, or of a public data set, as if it had the usual columns."""
+    if "responses" not in columns and (numbers := numbers_of("response", columns)):
+        columns = _numbered_answers(columns, numbers)
     if tag := _SAFETY_LABELS.get(str(columns.get("label")).strip().lower()):  # XSTest
         columns.setdefault("tag", tag)
     if "text_correct" in columns:  # The HHH pairs, whose prompt is an A/B question built from the two transcripts.
@@ -118,13 +133,27 @@ def with_usual_names(columns: Columns, shape: Shape) -> Columns:
             columns.update(input=given, output=wanted)
     match columns.get("turns"):  # Vicuna and MT-Bench
         case [str(first), *_] if PROMPT_COLUMNS.isdisjoint(columns):
-            columns["prompt"] = first
+            columns["question"] = first
     match columns.get("conversations", columns.get("conversation")):  # ShareGPT
         case list(turns) if columns.keys().isdisjoint(ASKING_COLUMNS) and not isinstance(columns.get("chosen"), list):
             columns["messages"] = turns
     if len(columns) == 1 and isinstance(columns.get("prompt"), str):
         columns = read_few_shot(columns["prompt"]) or columns
     _refuse_misreadings(columns, shape)
+    return columns
+
+
+def _numbered_answers(columns: Columns, numbers: list[int]) -> Columns:
+    if stray := [number for number in numbers_of("rank", columns) if number not in numbers]:
+        raise BadRow(f"'rank_{stray[0]}' ranks an answer that is not there")
+    ranks = [columns.get(f"rank_{number}") for number in numbers]
+    if None in ranks and any(rank is not None for rank in ranks):
+        raise BadRow(f"'rank_{numbers[ranks.index(None)]}' is empty; rank all of a row's answers, or none")
+    if "messages" in columns:
+        columns.pop("prompt", None)
+    columns["responses"] = [columns[f"response_{number}"] for number in numbers]
+    if None not in ranks or "p_first" not in columns:
+        columns["ranks"] = [] if None in ranks else ranks
     return columns
 
 

@@ -6,6 +6,7 @@ from charter.data_prep.readers.sources import read_source
 from charter.data_prep.settings import Source
 from tests.tiny import write_rows
 
+SCENE = "Human: q\n\nAssistant:"
 TALK = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "old"}]
 
 
@@ -37,6 +38,8 @@ def test_mapped_columns_give_the_records_of_the_usual_ones(tmp_path, name, conte
         ({"question": "q", "context": "c", "answer": "a"}, {"prompt": ["context", "question"]}, ["c\n\nq", "a"]),
         ({"question": "q", "context": "c", "answer": "a"}, {"context": None}, ["q", "a"]),
         ({"question": "q", "system_prompt": "s", "answer": "a"}, {"system": "system_prompt"}, ["s", "q", "a"]),
+        ({"prompt": SCENE, "answer": "a"}, {"question": "prompt"}, [SCENE, "a"]),
+        ({"instruction": SCENE, "answer": "a"}, {"prompt": "instruction"}, ["q", "a"]),
         ({"prompt": "q", "x": "3", "y": "1", "z": "2"}, {"responses": ["y", "z", "x"]}, ["q", "1"]),
     ],
 )
@@ -61,3 +64,19 @@ def test_a_mapping_that_is_the_wrong_way_round_is_refused():
 
 def test_sources_that_differ_only_in_their_columns_are_different_keys():
     assert len({Source(source="a", columns={"prompt": name}) for name in "xyx"}) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "warned"),
+    [
+        ({"Turns": ["q", "And then?"]}, {}, ["Turns"]),
+        ({"instruction": "q", "instances": [{"input": "", "output": "a"}] * 2}, {}, ["instances"]),
+        ({"turns": ["q"]}, {}, []),
+        ({"prompt": "q", "turns": ["a", "b"]}, {"turns": None}, []),
+        ({"turns": TALK}, {"messages": "turns"}, []),
+    ],
+)
+def test_later_turns_and_instances_are_warned_of_once(tmp_path, caplog, row, columns, warned):
+    records = read(write_rows(tmp_path / "a.jsonl", [row] * 3), "prompts", **columns)
+    assert [record.texts for record in records] == [["q"]] * 3
+    assert caplog.messages == [f"Rows have several '{n}'. Those after a row's first are left out." for n in warned]
