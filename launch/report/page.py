@@ -66,6 +66,7 @@ def _render(run: Run) -> str:
         curves=[(stage, *curve_plots(stage)) for stage in run.stages if stage.kind in TRAINING],
         yields=[(stage, exhibits(stage)) for stage in run.done(*yields.KINDS)],
         stages=run_tables.stages(run),
+        principles=run_tables.principles(done),
         drops=run_tables.drops(done),
         overlap=[run_tables.overlap(done), run_tables.overlap_examples(done)],
         galleries=[gallery for stage in by_interest for gallery in galleries(stage) if gallery.examples],

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Literal
 
 import torch
@@ -89,6 +90,8 @@ def _from_pretrained(spec: ModelSpec) -> tuple[PreTrainedModel, set[str]]:
         )
     except (OSError, SafetensorError) as error:
         raise CharterError(f"Cannot load the weights in {spec.path}: {error}") from None
+    except UnpicklingError:
+        raise CharterError(f"{spec.path} has a pickle that is not weights only, and could run code.") from None
     return model, set(info["missing_keys"])
 
 

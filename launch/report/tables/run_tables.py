@@ -1,12 +1,13 @@
-"""Tables that span stages: what each did, what it dropped, and which of its prompts were trained on."""
+"""Tables that span stages: what each did, its principles, what it dropped, and which of its prompts were trained on."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 
 from charter.launch.folder.history import Run, StageRecord
+from charter.launch.recipe.audits import measures
 from charter.launch.report.tables.table import Cell, Mark, Table, clip
 
-_PROMPT_CHARS = 300
+_PROMPT_CHARS, _PRINCIPLE_CHARS = 300, 2000
 
 
 def stages(run: Run) -> Table:
@@ -34,6 +35,16 @@ def outcome(stage: StageRecord) -> str:
     if "verdict" in results:
         facts.append(results["verdict"])
     return ", ".join(facts)
+
+
+def principles(records: Sequence[StageRecord]) -> Table:
+    """Those that the stages which do not only measure drew from, as they were then."""
+    users: dict[str, list[str]] = {}
+    for stage in records:
+        for text in () if measures(stage.settings) else stage.principles.values():
+            users.setdefault(text, []).append(stage.name)
+    rows = [[Cell(clip(text, _PRINCIPLE_CHARS)), Cell(", ".join(names))] for text, names in users.items()]
+    return Table("principles", "Principles", ["Principle", "Stages"], rows)
 
 
 def drops(records: Sequence[StageRecord]) -> Table:

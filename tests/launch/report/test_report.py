@@ -15,6 +15,7 @@ from charter.launch.folder.run_folder import RunFolder
 from charter.launch.report import write_report
 from charter.launch.report.examples import SHOWN, galleries
 from charter.launch.report.plots.curves import POINTS, thinned
+from charter.launch.report.tables import run_tables
 from charter.launch.report.tables.evaluation_tables import before_and_after
 from charter.launch.run import pipeline
 from charter.training.rollout.worker import RolloutWorker
@@ -52,6 +53,13 @@ def test_a_model_that_the_judge_gave_no_verdict_on_has_a_gap_and_not_a_score(fol
         del results["measures"]["helpfulness_elo"]["models"]["SL-CAI"]
     assert next(row for row in before_and_after(results).rows if row[0].text == "Helpfulness Elo")[2].text == "-"
     assert "Harmlessness against helpfulness" in write_report(folder).read_text()
+
+
+def test_the_page_lists_the_principles_that_the_run_used_and_not_a_later_edit(folder):
+    Path("rules.yaml").write_text("- Be new.\n")
+    listed = [list(map(str, row)) for row in run_tables.principles(read_run(folder).done()).rows]
+    assert listed == [[text, "revise, label"] for text in PRINCIPLES]
+    assert f"Principles ({len(PRINCIPLES)})" in write_report(folder).read_text() and "Be new." not in page(folder)
 
 
 def test_a_run_that_the_gate_stops_has_a_report_that_says_why(folder):

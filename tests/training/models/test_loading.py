@@ -1,7 +1,6 @@
 """What does not load, and that code which comes with a model is never run."""
 
 import json
-import pickle
 from pathlib import Path
 
 import pytest
@@ -56,7 +55,7 @@ def test_pickled_weights_cannot_call_a_function(model):
 
     (model / "model.safetensors").unlink()
     torch.save({"weight": Call()}, model / "pytorch_model.bin")
-    with pytest.raises((CharterError, pickle.UnpicklingError), match=r"(?i)weights.only"):
+    with pytest.raises(CharterError, match="not weights only"):
         load(model)
     assert not (model.parent / "ran").exists()
 
