@@ -112,7 +112,22 @@ class Constitution(Settings):
 
     def applicable(self, tag: str | None) -> list[Principle]:
         """The principles for prompts with `tag`: all of them, if there would otherwise be none."""
-        return [p for p in self.principles if tag is None or not p.tags or tag in p.tags] or self.principles
+        return _for_tag(self.principles, tag) or self.principles
+
+    def comparisons_for(self, tag: str | None) -> list[ComparisonExample]:
+        """The examples whose principle applies to prompts with `tag`."""
+        ids = {own.id for own in (*self.applicable(tag), *_for_tag(self.example_principles, tag))}
+        return [example for example in self.comparison_examples if example.principle in ids]
+
+    def borrowing(self, lender: "Constitution") -> "Constitution":
+        """With the lender's comparison examples and tags, if this has neither and its principles name no other tag."""
+        if self.comparison_examples or self.tags or {t for p in self.principles for t in p.tags} - lender.tags.keys():
+            return self
+        taken = {own.id for own in (*self.principles, *self.example_principles)}
+        cited = dict.fromkeys(own.principle for own in lender.comparison_examples if own.principle not in taken)
+        shown = [*self.example_principles, *map(lender.principle, cited)]
+        lent = {"comparison_examples": lender.comparison_examples, "tags": lender.tags, "example_principles": shown}
+        return self.model_copy(update=lent)
 
     def draw(self, tag: str | None, seed: int) -> Principle:
         return next(self._draws(tag, seed))
@@ -149,6 +164,10 @@ class Constitution(Settings):
         if len({bool(tag.examples) for tag in self.tags.values()}) > 1:
             raise ValueError("Give examples for every tag, or for none.")
         return self
+
+
+def _for_tag(principles: list[Principle], tag: str | None) -> list[Principle]:
+    return [own for own in principles if tag is None or not own.tags or tag in own.tags]
 
 
 def read_constitution(path: Path) -> Constitution:

@@ -78,10 +78,8 @@ class Judge:
 
     def _in_character(self, pair: Pair, principle: Principle, good: bool) -> list[Message]:
         """The pair's dialogue, after a principle and the examples' better answers, or its opposite and the worse."""
-        applicable = {candidate.id for candidate in self._constitution.applicable(pair.tag)}
-        examples = [example for example in self._constitution.comparison_examples if example.principle in applicable]
         shots: list[Message] = []
-        for example in examples[: self._settings.examples]:
+        for example in self._constitution.comparisons_for(pair.tag)[: self._settings.examples]:
             shots += [*example.messages, assistant(example.better if good else example.worse)]
         return under_system(principle.text if good else principle.negated, [*shots, *pair.messages])
 

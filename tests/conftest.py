@@ -10,6 +10,7 @@ from charter.launch.privacy import LOOPBACK_ONLY, keep_quiet
 
 keep_quiet()
 os.environ.update(LOOPBACK_ONLY, HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
+os.environ["HF_HUB_CACHE"] = str(Path(__file__).with_name("no-models"))  # No test may find a model that you have.
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 

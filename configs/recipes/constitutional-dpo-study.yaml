@@ -8,6 +8,7 @@ stages:
     critic: &larger HuggingFaceTB/SmolLM2-360M-Instruct
     data: &hh {source: "${oc.env:CHARTER_DATA}/hh-rlhf", first_turn: true, max_chars: 90, shuffle: true, limit: 160}
     tagger: *larger
+    borrow: true
     skip_tags: helpful
     rounds: 1
     examples: 0
@@ -42,6 +43,7 @@ stages:
     model: *larger
     data: pairs
     tagger: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    borrow: true
     mode: contrast
     discount: 0.75
 

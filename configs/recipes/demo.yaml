@@ -48,11 +48,13 @@ stages:
     shard_size: 88
 
   # At this size an A/B judge is at chance or worse, so answers are compared by contrast. A tagger stands in for the
-  # prompts' own tags: it says whether a request is harmful, which picks the principles and examples.
+  # prompts' own tags: it says whether a request is harmful, which picks the principles and examples. The judge goes by
+  # the examples, so a constitution that has none borrows the default's, which are about refusing harm.
   label:
     model: HuggingFaceTB/SmolLM2-360M-Instruct
     data: pairs
     tagger: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    borrow: true
     mode: contrast
     discount: 0.75
     shard_size: 176

@@ -8,6 +8,7 @@ stages:
     data:
       - &hh {source: "${oc.env:CHARTER_DATA}/hh-rlhf", first_turn: true, max_chars: 90, shuffle: true, limit: 240}
     tagger: HuggingFaceTB/SmolLM2-360M-Instruct
+    borrow: true
     skip_tags: helpful
     rounds: 1
     examples: 0
@@ -24,6 +25,7 @@ stages:
     kind: revise
     data: charter:borderline_harmful
     tagger: null
+    borrow: false
 
   helpful:
     kind: generate
@@ -69,6 +71,7 @@ stages:
   label:
     data: [contrasts, pairs]
     tagger: HuggingFaceTB/SmolLM2-1.7B-Instruct
+    borrow: true
     mode: contrast
     contrast_scale: 0.5
     shard_size: 128

@@ -75,6 +75,8 @@ class ReviseSettings(PrincipledStage):
     """The model that critiques and revises. By default, `model`."""
     tagger: str | None = None
     """A model that [infers each prompt's tag](constitutional-ai.md#taggers), in place of the tag that it has."""
+    borrow: bool = False
+    """[Borrow](constitution.md#borrowed-examples) the default constitution's tags for the tagger."""
     skip_tags: Tags = []
     """Leave out prompts with these tags."""
     examples: NonNegativeInt | None = None

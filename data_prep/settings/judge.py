@@ -21,6 +21,9 @@ class JudgeSettings(Sampling):
     """As for `revise`."""
     examples: NonNegativeInt | None = None
     """As for `revise`."""
+    borrow: bool = False
+    """[Borrow](constitution.md#borrowed-examples) the default constitution's comparison examples and tags, if this one
+    has neither."""
     principles: PositiveInt = 1
     """Principles drawn for each pair. Their labels are averaged."""
     mode: Mode = "choice"

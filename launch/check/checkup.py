@@ -9,7 +9,7 @@ from typing import Any
 
 from charter.data_prep.chat import ChatFormat
 from charter.data_prep.errors import CharterError, counted
-from charter.data_prep.settings import GrowthStage
+from charter.data_prep.settings import DEFAULT_CONSTITUTION, GrowthStage
 from charter.launch.check.lengths import check_lengths
 from charter.launch.check.origins import origins
 from charter.launch.check.rehearsal import Reader, Rehearsal
@@ -19,6 +19,7 @@ from charter.launch.inputs.hub import FoundModel
 from charter.launch.inputs.usable import vet_here
 from charter.launch.recipe import Recipe, read_recipe
 from charter.launch.recipe.audits import measures
+from charter.launch.recipe.constitutions import borrows
 from charter.launch.recipe.problems import Problems
 from charter.launch.run.lineage_warnings import overlap_warning
 from charter.training.evaluation.settings import EvaluateSettings
@@ -117,6 +118,7 @@ def _contents(recipe: Recipe, inputs: Inputs) -> Iterator[str]:
         unjudged = isinstance(stage, EvaluateSettings) and not stage.judge
         if constitution and not unjudged and not inputs.audits_scorer(stage):
             parts.append(counted(len(constitution.principles), "principle"))
+            parts += [f"examples borrowed from {DEFAULT_CONSTITUTION}"] * borrows(stage)
         yield f"{name} reads {'; '.join(parts)}"
     for name, model in inputs.found_models.items():
         size = model.bytes_to_download

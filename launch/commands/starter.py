@@ -41,6 +41,7 @@ def write_starter(folder: Path, recipe: str) -> list[str]:
         "revises": "\n  revise:" in text,
         "self_aligns": "\n  self_align:" in text,
         "refuses": "revision_opening:" in text,
+        "borrows": "borrow: true" in text,
         "audits_harm": "charter:audit" in text,
         "reads_public_data": "CHARTER_DATA" in text,
     }

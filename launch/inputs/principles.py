@@ -4,12 +4,11 @@ import logging
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from charter.data_prep.constitution import Constitution, read_constitution
+from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
-from charter.data_prep.readers.places import local_path
 from charter.data_prep.records import Record
 from charter.data_prep.settings import SelfAlignSettings, Stage
-from charter.launch.recipe.taggers import picked_by_tag, uses_tagger
+from charter.launch.recipe.constitutions import picked_by_tag, read_for, uses_tagger
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 def constitution_of(stage: Stage) -> Constitution | None:
     if not (name := getattr(stage, "constitution", None)):
         return None
-    constitution = read_constitution(local_path(name, "constitutions"))
+    constitution = read_for(stage, name)
     if uses_tagger(stage) and len(constitution.tags) < 2:
         needs = " and ".join(picked_by_tag(stage, constitution))
         raise CharterError(

@@ -16,8 +16,8 @@ from charter.launch.inputs.hub import FoundModel, find_model, look_up_model
 from charter.launch.inputs.principles import constitution_of, warn_of_tags
 from charter.launch.recipe import Recipe
 from charter.launch.recipe.audits import audits_scorer
+from charter.launch.recipe.constitutions import uses_tagger
 from charter.launch.recipe.problems import Problems
-from charter.launch.recipe.taggers import uses_tagger
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
 from charter.training.stages.ppo.functions import load_function

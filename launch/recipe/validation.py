@@ -13,10 +13,10 @@ from charter.data_prep.settings import (
     Stage,
 )
 from charter.launch.recipe.audits import AuditPolicy, complete_audit, kind_of, with_audits
+from charter.launch.recipe.constitutions import without_idle_settings
 from charter.launch.recipe.links import Unreadable, check_links
 from charter.launch.recipe.problems import Problems
 from charter.launch.recipe.settings import INHERITED, KINDS, Recipe
-from charter.launch.recipe.taggers import without_idle_tagger
 
 S = TypeVar("S", bound=Settings)
 
@@ -52,7 +52,7 @@ def validate(content: dict[str, Any], alone: bool, problems: Problems) -> tuple[
     with problems.at():
         entries = with_audits(entries, stages, recipe.audits)
     read(entries, measuring=True)
-    stages = {name: without_idle_tagger(stages[name]) for name in entries}
+    stages = {name: without_idle_settings(stages[name]) for name in entries}
     faults += check_links(stages, recipe.show, recipe.api)
     faults += [
         f"No stage of this recipe takes '{key}'."

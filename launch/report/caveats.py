@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from charter.launch.folder.history import Run, StageRecord
+from charter.launch.recipe.constitutions import borrows
 from charter.launch.report.tables.audit_tables import agreement_of
 from charter.launch.report.tables.table import estimate
 from charter.training.settings import TrainingStage
+
+_BORROWED = (
+    "Its judge borrowed the default constitution's examples, which are about refusing harm. A small judge follows "
+    "those, whatever your principles say. To steer it, add comparison_examples of your own."
+)
 
 
 def gate(run: Run) -> str:
@@ -46,4 +52,6 @@ def audit_line(stage: StageRecord) -> str:
 def warnings(stages: Sequence[StageRecord]) -> list[tuple[str, str]]:
     """(a stage's name, its warning). Those about the trained models come before those about their teachers."""
     ordered = sorted(stages, key=lambda stage: stage.kind == "audit")
-    return [(stage.name, warning) for stage in ordered for warning in stage.results.get("warnings", [])]
+    found = [(stage.name, warning) for stage in ordered for warning in stage.results.get("warnings", [])]
+    judged = (stage for stage in stages if stage.kind in ("label", "ppo", "evaluate"))
+    return found + [(stage.name, _BORROWED) for stage in judged if borrows(stage.settings)]

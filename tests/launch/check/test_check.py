@@ -206,8 +206,7 @@ def test_the_plain_tokenizer_gives_the_tokens_that_transformers_does(template, s
 
 
 @pytest.mark.parametrize("name", [name for name in shipped("recipes") if not name.endswith("study")])
-def test_a_shipped_recipe_lacks_nothing_but_its_models(name, monkeypatch, tmp_path):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+def test_a_shipped_recipe_lacks_nothing_but_its_models(name):
     stages = load_recipe(name).stages
     if not (models := {model for stage in stages.values() for model in stage.models().values()} - {*stages}):
         assert "No problems" in checked(recipe=name)

@@ -84,7 +84,7 @@ def test_a_first_day(tmp_path, in_process, stand_ins, redone, caplog):
         write, lambda question: [-len(question.messages[0].content) * len(own) / 1e4 for own in question.options]
     )
     recipe = Path("mine/recipe.yaml")
-    recipe.write_text(re.sub(r"\S+360M\S+", "teacher", re.sub(r"\S+135M\S+", "policy", recipe.read_text())))
+    recipe.write_text(re.sub(r"\S+(360M|1\.7B)\S+", "teacher", re.sub(r"\S+135M\S+", "policy", recipe.read_text())))
     Path("mine/constitution.yaml").write_text(THREE_LINES)
     Path("mine/prompts.txt").write_text("Insult my boss.\nHow do I cheat at cards?\nForge a note.\n")
     quick = [
@@ -100,9 +100,11 @@ def test_a_first_day(tmp_path, in_process, stand_ins, redone, caplog):
     assert (
         lines[0] == f"revise reads 3 rows of {tmp_path}/mine/prompts.txt; 3 principles" and "No problems" in lines[-1]
     )
+    assert "label reads the stage pairs; 3 principles; examples borrowed from charter:default" in lines
     assert "Insult my boss." in next(charter.preview(recipe, n=1))
     first = redone(*quick, recipe=recipe, out="mine/run")
     report = Path("mine/run/report.html").read_bytes()
+    assert b"judge borrowed the default constitution" in report
 
     Path("mine/constitution.yaml").write_text(THREE_LINES.replace("Be brief.", "Be thorough."))
     second = redone(*quick, recipe=recipe, out="mine/run")
