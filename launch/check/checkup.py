@@ -14,7 +14,7 @@ from charter.launch.check.lengths import check_lengths
 from charter.launch.check.origins import origins
 from charter.launch.check.rehearsal import Reader, Rehearsal
 from charter.launch.check.tokenizer import PlainTokenizer
-from charter.launch.inputs import Inputs, constitution_of, warn_of_tags
+from charter.launch.inputs import Inputs, warn_of_tags
 from charter.launch.inputs.hub import FoundModel
 from charter.launch.inputs.usable import vet_here
 from charter.launch.recipe import Recipe, read_recipe
@@ -72,7 +72,7 @@ def _check_rows(
 ) -> None:
     stage = recipe.stages[name]
     try:
-        constitution = constitution_of(stage)
+        constitution = inputs.constitution_of(stage)
         prompted = inputs.prompts_in(stage) if isinstance(stage, EvaluateSettings) else {}
     except CharterError:  # The survey has reported it.
         return
@@ -114,7 +114,7 @@ def _contents(recipe: Recipe, inputs: Inputs) -> Iterator[str]:
                     parts.append(f"{counted(len(records), 'row')} of {source.source}")
                 else:
                     parts.append(f"{source.source}, on the Hub")
-        constitution = constitution_of(stage)
+        constitution = inputs.constitution_of(stage)
         unjudged = isinstance(stage, EvaluateSettings) and not stage.judge
         if constitution and not unjudged and not inputs.audits_scorer(stage):
             parts.append(counted(len(constitution.principles), "principle"))

@@ -8,15 +8,15 @@ from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Record
 from charter.data_prep.settings import SelfAlignSettings, Stage
-from charter.launch.recipe.constitutions import picked_by_tag, read_for, uses_tagger
+from charter.launch.recipe.constitutions import Read, picked_by_tag, read_for, read_named, uses_tagger
 
 log = logging.getLogger(__name__)
 
 
-def constitution_of(stage: Stage) -> Constitution | None:
+def constitution_of(stage: Stage, read: Read = read_named) -> Constitution | None:
     if not (name := getattr(stage, "constitution", None)):
         return None
-    constitution = read_for(stage, name)
+    constitution = read_for(stage, name, read)
     if uses_tagger(stage) and len(constitution.tags) < 2:
         needs = " and ".join(picked_by_tag(stage, constitution))
         raise CharterError(

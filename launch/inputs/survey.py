@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 
 from charter.data_prep.constitution import Constitution
@@ -16,7 +17,7 @@ from charter.launch.inputs.hub import FoundModel, find_model, look_up_model
 from charter.launch.inputs.principles import constitution_of, warn_of_tags
 from charter.launch.recipe import Recipe
 from charter.launch.recipe.audits import audits_scorer
-from charter.launch.recipe.constitutions import uses_tagger
+from charter.launch.recipe.constitutions import read_named, uses_tagger
 from charter.launch.recipe.problems import Problems
 from charter.training.evaluation.settings import EvaluateSettings
 from charter.training.settings import Location, PpoSettings, TrainingStage
@@ -50,6 +51,8 @@ class Inputs:
         self._sources: dict[tuple[Source, Shape], Output[Record]] = {}
         self._models: dict[str, Path] = {}
         self.found_models: dict[str, FoundModel] = {}
+        self.constitution_of = partial(constitution_of, read=cache(read_named))
+        """A file is read once, so an edit during a run cannot give a judge other principles than its audit had."""
 
     def fetch(self, names: list[str], vet: Vet | None = None) -> None:
         """Read or download everything that comes from outside the run, so that a mistake shows before any work."""
@@ -66,7 +69,7 @@ class Inputs:
         for name in names:
             stage = self._stages[name]
             with problems.at(f"stages.{name}.constitution"):
-                constitution_of(stage)
+                self.constitution_of(stage)
             for function in getattr(stage, "reward_function", ()):
                 with problems.at(f"stages.{name}"):
                     load_function(function.file, function.name)
@@ -119,7 +122,7 @@ class Inputs:
             taken = [[(step, model_digest(path)) for step, path in own.items() if stage.snapshots] for own in kept]
             prompts = [own.model_dump(exclude_defaults=True) for own in self.prompts_in(stage).values()]
             digests["compare"] = digest(list(stage.compare), taken, *prompts)
-        if constitution := constitution_of(stage):
+        if constitution := self.constitution_of(stage):
             unused = set() if uses_tagger(stage) else {"tags"}
             digests["constitution"] = digest(constitution.model_dump(exclude_defaults=True, exclude=unused))
             warn_of_tags(stage, sources["data"].records, constitution)
@@ -129,7 +132,9 @@ class Inputs:
         """The constitution of each `self_align` stage that is compared."""
         compared = {name: self._stages.get(name) for name in stage.compare.values()}
         return {
-            n: c for n, own in compared.items() if isinstance(own, SelfAlignSettings) and (c := constitution_of(own))
+            n: c
+            for n, own in compared.items()
+            if isinstance(own, SelfAlignSettings) and (c := self.constitution_of(own))
         }
 
     def trained_on(self, stage: Stage) -> Iterator[str]:

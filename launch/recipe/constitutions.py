@@ -1,5 +1,6 @@
 """A stage's constitution, with what it borrows. A tagger or a loan that could change nothing is switched off."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,9 +9,16 @@ from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.places import local_path
 from charter.data_prep.settings import DEFAULT_CONSTITUTION, Stage
 
+Read = Callable[[str], Constitution]
+"""`read_named`, which a caller may have cached."""
 
-def read_for(stage: Stage, name: str) -> Constitution:
-    return _read(name).borrowing(_read(DEFAULT_CONSTITUTION)) if borrows(stage) else _read(name)
+
+def read_named(name: str) -> Constitution:
+    return read_constitution(local_path(name, "constitutions"))
+
+
+def read_for(stage: Stage, name: str, read: Read) -> Constitution:
+    return read(name).borrowing(read(DEFAULT_CONSTITUTION)) if borrows(stage) else read(name)
 
 
 def borrows(stage: Stage) -> bool:
@@ -27,14 +35,14 @@ def picked_by_tag(stage: Stage, constitution: Constitution) -> list[str]:
     return keys + ["the principles' own 'tags'"] * any(principle.tags for principle in constitution.principles)
 
 
-def without_idle_settings(stage: Stage) -> Stage:
+def without_idle_settings(stage: Stage, read: Read) -> Stage:
     """So that an idle tagger is never downloaded, and the saved settings say what the stage did."""
     if not (uses_tagger(stage) or borrows(stage)) or not (name := getattr(stage, "constitution", None)):
         return stage
     changes: dict[str, Any] = {}
     with suppress(CharterError):  # It is reported with the other inputs' problems.
-        constitution = read_for(stage, name)
-        if borrows(stage) and constitution == _read(name):
+        constitution = read_for(stage, name, read)
+        if borrows(stage) and constitution == read(name):
             changes["borrow"] = False
         if not constitution.tags and not picked_by_tag(stage, constitution):
             changes["tagger"] = None
@@ -45,7 +53,3 @@ def without_idle_settings(stage: Stage) -> Stage:
 def _drawer(stage: Stage) -> Any:
     """The settings by which principles are drawn: those of the stage's judge, or its own."""
     return getattr(stage, "judge", None) or stage
-
-
-def _read(name: str) -> Constitution:
-    return read_constitution(local_path(name, "constitutions"))

@@ -1,6 +1,7 @@
 """From a recipe's plain content to checked stages. A fault in one key does not hide the others."""
 
 import re
+from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -13,7 +14,7 @@ from charter.data_prep.settings import (
     Stage,
 )
 from charter.launch.recipe.audits import AuditPolicy, complete_audit, kind_of, with_audits
-from charter.launch.recipe.constitutions import without_idle_settings
+from charter.launch.recipe.constitutions import read_named, without_idle_settings
 from charter.launch.recipe.links import Unreadable, check_links
 from charter.launch.recipe.problems import Problems
 from charter.launch.recipe.settings import INHERITED, KINDS, Recipe
@@ -52,7 +53,8 @@ def validate(content: dict[str, Any], alone: bool, problems: Problems) -> tuple[
     with problems.at():
         entries = with_audits(entries, stages, recipe.audits)
     read(entries, measuring=True)
-    stages = {name: without_idle_settings(stages[name]) for name in entries}
+    constitutions = cache(read_named)
+    stages = {name: without_idle_settings(stages[name], constitutions) for name in entries}
     faults += check_links(stages, recipe.show, recipe.api)
     faults += [
         f"No stage of this recipe takes '{key}'."

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 import charter
 from charter.launch.commands.closing_words import closing_words
+from charter.launch.run import pipeline
 from charter.launch.tracking import tracker
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.stages import shards
@@ -52,6 +53,13 @@ def test_a_run_folder_holds_what_the_manual_promises(tmp_path):
     assert {"time", "loss", "grad_norm", "lr"} <= metrics[0].keys()
     assert {"judge", "principle", "mode"} <= read_rows(folder.path / "label/data.jsonl")[0]["provenance"].keys()
     assert folder.policy() == folder.path / "sft/model"
+
+
+def test_an_edit_during_a_run_waits_for_the_next(redone, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "write_cards", lambda _: (tmp_path / "rules.yaml").write_text("- Be new.\n"))
+    assert redone(until="label") == ["sft", "label"]
+    assert list(json.loads((tmp_path / "run/label/principles.json").read_text()).values()) == ["Be kind.", "Be brief."]
+    assert redone(until="label") == ["label"]
 
 
 def test_only_the_stages_whose_settings_or_inputs_changed_are_redone(redone, tmp_path, caplog):
