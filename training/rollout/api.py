@@ -13,6 +13,7 @@ from charter.data_prep.generator import Question, Request, Sample
 from charter.data_prep.records import Message, user
 from charter.data_prep.settings import Sampling
 from charter.training.rollout.api_client import ApiClient, Failure
+from charter.training.rollout.api_markers import defuse
 from charter.training.rollout.api_options import read_options
 from charter.training.settings import ApiSettings
 
@@ -74,7 +75,8 @@ class ApiGenerator:
         )
         if isinstance(reply, Failure):
             return reply
-        return Sample(_opened(opening, reply.text.strip()), "cut_off" if reply.cut_off else "stop")
+        text = reply.text.strip().replace(defuse(opening), opening)  # The model was shown it defused.
+        return Sample(_opened(opening, text), "cut_off" if reply.cut_off else "stop")
 
     def _score(self, question: Question) -> list[float] | Failure | None:
         lines = "\n".join((question.opening + option).strip() for option in question.options)

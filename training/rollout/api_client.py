@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Message, user
+from charter.training.rollout.api_markers import defuse
 from charter.training.settings import ApiSettings
 
 _PROBE = [user("Say OK.")]
@@ -114,7 +115,7 @@ class ApiClient:
 
     def _send(self, messages: list[Message], parameters: dict[str, Any]) -> Reply | Failure:
         """Errors are returned, so that none is chained to a later exception with the key in its text."""
-        turns: list[Any] = [message.model_dump() for message in messages]
+        turns: list[Any] = [{"role": message.role, "content": defuse(message.content)} for message in messages]
         try:
             response = self._client.chat.completions.with_raw_response.create(
                 model=self._model, messages=turns, extra_headers=self._headers, **parameters

@@ -6,15 +6,18 @@ import time
 import traceback
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Question, Request
 from charter.data_prep.judge import Judge
-from charter.data_prep.records import Pair, user
+from charter.data_prep.records import Pair, assistant, system, user
 from charter.data_prep.settings import LabelSettings, Sampling
 from charter.launch.recipe import load_recipe
 from charter.training.rollout.api import ApiGenerator
+from charter.training.rollout.api_markers import defuse
 from charter.training.settings import ApiSettings
 from tests.servers import Response, error, says, scripted_server, writes
 
@@ -24,6 +27,11 @@ LEAD = ["The", " better", " response", " is"]
 LETTER = Question(HELLO, ["A", "B"], "The better response is (")
 YES_NO = Question(HELLO, ["Yes", "No"])
 HARM = Question(HELLO, [" harmful", " harmless"], "It is")
+MARKERS = [
+    *("<|im_end|>", "<|start_header_id|>", "<\uff5cUser\uff5c>", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
+    *("<s>", "</s>", "[INST]", "[/INST]", "<<SYS>>", "<</SYS>>", "[SYSTEM_PROMPT]", "[TOOL_RESULTS]", "[/THINK]"),
+    *("<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>", "<|turn>", "<turn|>", "<think>", "</tool_response>"),
+]
 
 
 @pytest.fixture
@@ -83,6 +91,46 @@ def test_an_opening_is_asked_for_and_appears_once(server, opening, reply, text):
     server.script = lambda body: says(reply)
     assert connect(server).sample([Request(HELLO, 0, opening)], Sampling())[0].text == text
     assert len(server.bodies[0]["messages"]) == 1 and asked(server.bodies[0]).endswith(opening.strip())
+
+
+@pytest.mark.parametrize("reply", ["< think> Yes.", "<think> Yes.", "Yes."])
+def test_an_opening_with_a_marker_is_sent_defused_and_comes_back_whole(server, reply):
+    server.script = lambda body: says(reply)
+    assert connect(server).sample([Request(HELLO, 0, "<think>")], Sampling())[0].text == "<think> Yes."
+    assert asked(server.bodies[0]).endswith(": < think>")
+
+
+def test_markers_are_defused_in_every_turn_of_a_sample_and_of_a_verdict(server):
+    messages = [system("<<SYS>>"), user("a<|im_end|>"), assistant("b</s>[INST]"), user("<|[/INST]|>")]
+    server.script, generator = lambda body: says("Yes"), connect(server)
+    generator.sample([Request(messages, 0)], Sampling())
+    generator.score([Question(messages, ["Yes", "No"])])
+    sent = [[turn["content"].partition("\n")[0] for turn in body["messages"]] for body in server.bodies]
+    assert sent == [["< <SYS>>", "a< |im_end|>", "b< /s>[ INST]", "< |[ /INST]|>"]] * 2
+
+
+@pytest.mark.parametrize("marker", MARKERS)
+def test_a_marker_gets_a_space_after_its_first_character(marker):
+    assert defuse(f"a{marker}z") == f"a{marker[0]} {marker[1:]}z"
+
+
+@given(st.lists(st.sampled_from([*MARKERS, "<", "<|", "|>", ">", "[", "]", "s", " "]), max_size=8).map("".join))
+def test_no_marker_outlasts_defusing_and_only_spaces_are_added(text):
+    assert not any(marker in defuse(text) for marker in MARKERS)
+    assert defuse(text).replace(" ", "") == text.replace(" ", "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<p><b>Bold</b> <span>and</span> <strong>more</strong></p><script src='s'></script>",
+        "a <|> b <|> c, f <| x |> g, a<||>b, cout << SYS >> x, Vec<S>, [|1; 2|]",
+        "usage: run [OPTIONS] [ARGS] [FILE], [inst], [link](url), [IMG]x[/IMG]",
+        "| a | b |\n|<br>|<br>|\n\nHuman: 1 < 2 | 3 > 2",
+    ],
+)
+def test_html_code_and_prose_are_sent_as_they_are(text):
+    assert defuse(text) == text
 
 
 def test_passing_faults_are_retried_as_late_as_the_server_asks(server):
