@@ -62,8 +62,8 @@ class _Handler(Handler):
             server.headers.append({name.lower(): value for name, value in self.headers.items()})
             server.busy += 1
             server.most_busy = max(server.most_busy, server.busy)
-            response = server.script(body)
-        time.sleep(response.delay)
+        response = server.script(body)
+        server.closing.wait(response.delay)
         with server.lock:
             server.busy -= 1
         payload = (response.body if isinstance(response.body, str) else json.dumps(response.body)).encode()

@@ -2,6 +2,7 @@ import logging
 import math
 import pickle
 import socket
+import threading
 import time
 import traceback
 
@@ -59,8 +60,11 @@ def chances(server, question):
 
 
 def test_requests_overlap_up_to_the_bound_and_come_back_in_order(server):
-    server.script = lambda body: says(asked(body), delay=0.4 if asked(body) == "0" else 0.15)
-    prompts = [str(number) for number in range(9)]
+    def script(body):
+        three_in_hand.wait(60)
+        return says(asked(body), delay=0.1 * (asked(body) == "0"))  # So that the first reply is overtaken.
+
+    server.script, three_in_hand, prompts = script, threading.Barrier(3), [str(number) for number in range(9)]
     assert [s.text for s in sample(connect(server, concurrency=3), *prompts)] == prompts
     assert server.most_busy == 3
 
@@ -133,11 +137,12 @@ def test_html_code_and_prose_are_sent_as_they_are(text):
     assert defuse(text) == text
 
 
-def test_passing_faults_are_retried_as_late_as_the_server_asks(server):
-    script = iter([Response("", 429, {"retry-after": "1"}), error(500), says("yes")])
-    server.script, start = lambda body: next(script), time.monotonic()
+def test_passing_faults_are_retried_as_late_as_the_server_asks(server, monkeypatch):
+    script = iter([Response("", 429, {"retry-after": "7"}), error(500), says("yes")])
+    server.script, waits = lambda body: next(script), []
+    monkeypatch.setattr(time, "sleep", waits.append)
     assert sample(connect(server, retries=2), "hello")[0].text == "yes"
-    assert time.monotonic() - start >= 1
+    assert waits == [7, 0.001]
 
 
 @pytest.mark.parametrize(
