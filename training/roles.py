@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from charter.training.tree.packing import pack
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import RolloutPool, TrainerGroup
 
+T = TypeVar("T")
+
 
 class Role:
     """A model that is only read: a reference or a reward model. At ZeRO stage 3 it is sharded."""
@@ -31,15 +34,16 @@ class Role:
 
     def read(self, spans: Sequence[Span], temperature: float = 1, base: bool = False) -> list[np.ndarray]:
         """For each span, a policy's log-probabilities of its targets, or a scorer's values. `base` leaves LoRA out."""
-        plan = self._pack([[span] for span in spans])
-        shares = [[[spans[index] for index in batch] for batch in batches] for batches in plan]
+        shares, order = self._deal(spans, [[span] for span in spans])
         results = self.group.scatter(Trainer.read, shares, self.name, temperature, base)
-        order = (index for batches in plan for batch in batches for index in batch)
         found = dict(zip(order, (reading for readings in results for reading in readings), strict=True))
         return [found[index] for index in range(len(spans))]
 
-    def _pack(self, rows: Sequence[Sequence[Span]]) -> list[list[list[int]]]:
-        return pack(rows, self.settings.micro_batch_tokens or hardware.pass_tokens(), self.group.size)
+    def _deal(self, items: Sequence[T], spans: Sequence[Sequence[Span]]) -> tuple[list[list[list[T]]], list[int]]:
+        """Each rank's micro-batches of items, packed by each item's `spans`, and the items' indices in that order."""
+        plan = pack(spans, self.settings.micro_batch_tokens or hardware.pass_tokens(), self.group.size)
+        order = [index for batches in plan for batch in batches for index in batch]
+        return [[[items[index] for index in batch] for batch in batches] for batches in plan], order
 
 
 class Learner(Role):
@@ -87,8 +91,8 @@ class Learner(Role):
         self.group.each(Trainer.export, self.name, folder)
 
     def _share(self, rows: Sequence[Row]) -> list[list[list[Row]]]:
-        plan = self._pack([row.spans for row in rows])
-        return [[[rows[index] for index in batch] for batch in batches] for batches in plan]
+        shares, _ = self._deal(rows, [row.spans for row in rows])
+        return shares
 
 
 def _summed(parts: Sequence[Counter[str]]) -> dict[str, float]:
