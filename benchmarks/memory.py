@@ -17,8 +17,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, Qwen2Config
+from transformers import Qwen2Config
 
+from benchmarks.speed.made_up import write_random
 from benchmarks.speed.training import write_scorer
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.sources import read_source
@@ -138,9 +139,7 @@ def _random_model(like: Path, folder: Path) -> Path:
     heads = {"num_attention_heads": 12, "num_key_value_heads": 12}
     config = Qwen2Config(vocab_size=source.config.vocab_size, tie_word_embeddings=False, **sizes, **heads)
     with redirect_stdout(sys.stderr):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
-    source.chat.tokenizer.save_pretrained(folder)
-    return folder
+        return write_random(folder, config, source.chat.tokenizer)
 
 
 def _report(case: str, model: Path) -> None:

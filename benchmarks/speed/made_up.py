@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, LlamaConfig
+from transformers import AutoModelForCausalLM, LlamaConfig, PretrainedConfig, PreTrainedTokenizerBase
 
 from charter.configs import shipped
 from charter.data_prep.records import Preference, assistant, user
@@ -33,8 +33,11 @@ def _text() -> str:
 def write_model(folder: Path, shape: dict[str, Any]) -> Path:
     tokenizer = train_tokenizer([_text()] * 2, _TOKENS)
     tokenizer.chat_template = _TEMPLATE
+    return write_random(folder, LlamaConfig(**shape, bos_token_id=None, eos_token_id=tokenizer.eos_token_id), tokenizer)
+
+
+def write_random(folder: Path, config: PretrainedConfig, tokenizer: PreTrainedTokenizerBase) -> Path:
     tokenizer.save_pretrained(folder)
-    config = LlamaConfig(**shape, bos_token_id=None, eos_token_id=tokenizer.eos_token_id)
     with hardware.device():
         AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     hardware.release_memory()
