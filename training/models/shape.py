@@ -1,6 +1,7 @@
 """A model's dimensions, which are enough to size a run with no weights and no torch."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +37,19 @@ class ModelShape(Settings):
     """Whether the feed-forward block has three matrices, as Llama's has, or two."""
 
     @property
+    def state_shape(self) -> tuple[int, int, int]:
+        """Of a token's keys, or its values: (layers, key-value heads, head size)."""
+        return self.layers, self.kv_heads or self.heads, self.head_size or self.width // self.heads
+
+    @property
     def query_width(self) -> int:
-        return self.heads * (self.head_size or self.width // self.heads)
+        _, _, size = self.state_shape
+        return self.heads * size
 
     @property
     def kv_width(self) -> int:
-        return self.query_width // self.heads * (self.kv_heads or self.heads)
+        _, heads, size = self.state_shape
+        return heads * size
 
     @property
     def inner_width(self) -> int:
@@ -74,13 +82,16 @@ class ModelShape(Settings):
         return self.layers * rank * sum(self.width + sides[name] for name in set(names))
 
 
+def shape_of(config: Mapping[str, Any]) -> ModelShape:
+    family = config.get("model_type")
+    found: dict[str, Any] = {"tied": family in ("gemma", "gpt2"), "gated": family not in ("gpt2", "gpt_neox")}
+    found |= {name: config[k] for name, keys in _CONFIG_KEYS.items() for k in keys if config.get(k) is not None}
+    return ModelShape(**found)
+
+
 def read_shape(folder: Path) -> ModelShape:
     path = folder / "config.json"
     try:
-        config = json.loads(path.read_bytes())
-        family = config.get("model_type")
-        found: dict[str, Any] = {"tied": family in ("gemma", "gpt2"), "gated": family not in ("gpt2", "gpt_neox")}
-        found |= {name: config[k] for name, keys in _CONFIG_KEYS.items() for k in keys if config.get(k) is not None}
-        return ModelShape(**found)
+        return shape_of(json.loads(path.read_bytes()))
     except (OSError, ValueError, AttributeError):  # Unreadable, not JSON or short of a key, or not a mapping.
         raise CharterError(f"{path} does not give a transformer's dimensions.") from None

@@ -6,14 +6,18 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from charter.training.rollout.prefix_cache import state_shape
 from charter.training.rollout.replay import Replay
 from charter.training.rollout.rows import DenseRows, PagedRows
+from charter.training.tree.ancestry import seen_in_sequence
 from charter.training.tree.attention import hidden_states
 
 
 def _records(device: torch.device) -> bool:
     return device.type == "cuda"
+
+
+def rows_on(device: torch.device) -> type[DenseRows | PagedRows]:
+    return DenseRows if _records(device) else PagedRows
 
 
 class DecodeBatch:
@@ -26,7 +30,8 @@ class DecodeBatch:
         """trunk [layers, 2, kv heads, tokens, dim]. The rows' keys and values go in `memory`."""
         self._model, self._trunk = model, trunk
         self._replay = Replay(trunk.device) if _records(trunk.device) else None
-        self._rows = (DenseRows if self._replay else PagedRows)(memory, state_shape(model), rows, length)
+        layers, _, heads, _, size = trunk.shape
+        self._rows = rows_on(trunk.device)(memory, (layers, heads, size), rows, length)
         self._hidden = trunk.new_empty(rows, length, model.config.hidden_size)
         self._lengths: list[int] = []
 
@@ -71,13 +76,13 @@ class DecodeBatch:
         (tokens, slots), (_, _, heads, shared, _) = inputs, self._trunk.shape
         self._rows.begin(slots, width, self._model.config.num_attention_heads // heads)
         positions = slots + shared
-        distance = positions[:, None, None] - torch.arange(shared + width, device=slots.device)
         biases: dict[int | None, Tensor] = {}
 
         def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float, window: int | None) -> Tensor:
             if window not in biases:
-                seen = (distance >= 0) & (distance < window) if window else distance[..., shared:] >= 0
-                biases[window] = seen.to(query.dtype).log()
+                # With no window, every row sees the whole trunk.
+                depths = torch.arange(0 if window else shared, shared + width, device=slots.device)
+                biases[window] = seen_in_sequence(positions[:, None, None], depths, window).to(query.dtype).log()
             self._rows.write(layer, key.transpose(0, 1), value.transpose(0, 1))
             return self._attend(layer, query.permute(2, 0, 1, 3) * scale, biases[window]).permute(1, 2, 0, 3)
 

@@ -13,8 +13,8 @@ from charter.training.models.networks import VocabularyHead, tempered
 from charter.training.models.projection import load_weight, tune_for_decoding
 from charter.training.models.weights import Bucket, unpack
 from charter.training.rollout.chat import Completion, Stops
-from charter.training.rollout.decoding import DecodeBatch
-from charter.training.rollout.prefix_cache import PrefixCache, state_shape
+from charter.training.rollout.decoding import DecodeBatch, rows_on
+from charter.training.rollout.prefix_cache import PrefixCache
 from charter.training.rollout.rows import whole_pages
 from charter.training.rollout.sampler import draw
 from charter.training.tree.prefix_tree import Span
@@ -76,11 +76,10 @@ class Engine:
             trunk, states = stem, cache.states[:, :, :, :stem]  # A view, where a list of nodes makes a copy.
         else:
             states = cache.states[:, :, :, nodes]
-        if states.is_cuda:  # Its fast products need rows of a multiple of 8 numbers.
-            states = states[:, :, :, : (trunk := trunk - trunk % 8)]
+        trunk -= trunk % rows_on(states.device).trunk_multiple
         length = _row_length(waiting[0], trunk)
         rows = max(1, min(self._max_batch, len(waiting), len(cache.hidden) // whole_pages(length)))
-        batch = DecodeBatch(self.model, states, rows, length, cache.for_rows)
+        batch = DecodeBatch(self.model, states[:, :, :, :trunk], rows, length, cache.for_rows)
         running: list[Completion] = []
         while waiting or running:
             # Admitting costs a pass over all the weights, so it waits until it can fill several rows.
@@ -108,10 +107,8 @@ class Engine:
         if self._cache is None:
             with torch.inference_mode(False):  # Its weights must stay writable.
                 self.model.to(hardware.device())
-            layers, heads, size = state_shape(self.model)
-            token_bytes = (2 * layers * heads * size + self.model.config.hidden_size) * self.model.dtype.itemsize
             # Half of the memory is for the prefix cache, and half for the rows being decoded.
-            self._cache = PrefixCache(self.model, self._cache_bytes() // 2 // token_bytes)
+            self._cache = PrefixCache(self.model, self._cache_bytes() // 2)
         return self._cache, VocabularyHead(self.model)
 
 

@@ -8,16 +8,9 @@ from transformers import PreTrainedModel
 
 from charter.data_prep.chat import shared_length
 from charter.training import hardware
+from charter.training.models.shape import shape_of
 from charter.training.tree.attention import TreeAttention, hidden_states
 from charter.training.tree.prefix_tree import Branch, PrefixTree
-
-
-def state_shape(model: PreTrainedModel) -> tuple[int, int, int]:
-    """(layers, key-value heads, head size)."""
-    config = model.config
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return config.num_hidden_layers, heads, size
 
 
 class PrefixCache:
@@ -32,9 +25,10 @@ class PrefixCache:
     for_rows: Tensor
     """As much memory again, which each batch of running sequences reuses."""
 
-    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
-        self._model = model
-        self._allocate(capacity)
+    def __init__(self, model: PreTrainedModel, memory_bytes: int) -> None:
+        self._model, self._shape = model, shape_of(model.config.to_dict())
+        numbers = 2 * self._shape.layers * self._shape.kv_width + self._shape.width
+        self._allocate(memory_bytes // (numbers * model.dtype.itemsize))
 
     def prefill(self, sequences: Sequence[Sequence[int]]) -> Iterator[list[tuple[int, list[int]]]]:
         """Compute whatever is not cached. Yields waves of (index, nodes), which are valid until the next wave."""
@@ -74,11 +68,11 @@ class PrefixCache:
             self.hidden[start : start + new] = hidden[-new:]
 
     def _allocate(self, capacity: int) -> None:
-        layers, heads, size = state_shape(self._model)
+        layers, heads, size = self._shape.state_shape
         like = self._model.get_input_embeddings().weight
         self.states = like.new_empty(layers, 2, heads, capacity, size)
         self.for_rows = torch.empty_like(self.states)
-        self.hidden = like.new_empty(capacity, self._model.config.hidden_size)
+        self.hidden = like.new_empty(capacity, self._shape.width)
         self.clear()
 
     def _compute(self, wave: list[Branch], start: int, first_index: int) -> list[tuple[int, list[int]]]:

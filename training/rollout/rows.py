@@ -19,6 +19,9 @@ class Rows(ABC):
     Unused slots are multiplied by a weight of 0, which would not cancel a NaN, so any that are read hold numbers.
     """
 
+    trunk_multiple = 1
+    """The trunk that the rows share must be a multiple of so many tokens. Each row holds what is left over."""
+
     def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int, page: int) -> None:
         """`memory` is taken over, and grows if it must. `shape` is (layers, kv heads, dim)."""
         (layers, heads, size), self._page = shape, page
@@ -67,6 +70,8 @@ class Rows(ABC):
 
 class DenseRows(Rows):
     """On a GPU: batched products on rows of one page, so that a step's shapes depend on no row's length."""
+
+    trunk_multiple = 8  # A GPU's fast products need rows of a multiple of 8 numbers.
 
     def __init__(self, memory: Tensor, shape: tuple[int, int, int], rows: int, length: int) -> None:
         super().__init__(memory, shape, rows, length, whole_pages(length))

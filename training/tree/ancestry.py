@@ -23,6 +23,10 @@ class Queries(NamedTuple):
     oldest: Tensor
     newest: Tensor
 
+    @classmethod
+    def at(cls, path: Tensor, depth: Tensor, window: int | None) -> "Queries":
+        return cls(path, depth - (window or _NO_WINDOW) + 1, depth)
+
     def padded(self, size: int) -> "Queries":
         """With the last token repeated, to fill a block of `size`."""
         return Queries(*(torch.cat([own, own[-1:].expand(-len(own) % size)]) for own in self))
@@ -64,5 +68,11 @@ class Ancestry:
         self.positions = torch.from_numpy(np.concatenate([np.arange(own.start, len(own.path)) for own in branches]))
 
     def queries(self, window: int | None) -> Queries:
-        newest = self.positions.int()
-        return Queries(self._paths, newest - (window or _NO_WINDOW) + 1, newest)
+        return Queries.at(self._paths, self.positions.int(), window)
+
+
+def seen_in_sequence(positions: Tensor, depths: Tensor, window: int | None) -> Tensor:
+    """The rule on a single path: whether tokens at `positions` [..., 1] see those at `depths` [keys]."""
+    path = depths.new_zeros(())
+    queries = Queries.at(path, positions, window)
+    return Keys(path, path, depths).seen(queries, queries)

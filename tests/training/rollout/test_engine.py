@@ -54,6 +54,14 @@ def count_tokens(engine):
     return seen
 
 
+@pytest.fixture
+def trunks(monkeypatch):
+    """The trunk of each batch that is decoded."""
+    seen, start = [], DecodeBatch.__init__
+    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: seen.append(given[2]) or start(*given))
+    return seen
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sampled_and_scored_logprobs_equal_the_stock_models(family, tmp_path):
     engine = engine_for(make_model(tmp_path, family))
@@ -103,6 +111,14 @@ def test_a_step_that_is_recorded_once_can_be_replayed(family, tmp_path, monkeypa
     completions = complete(engine, [(seed, prompts()[seed % 9]) for seed in range(70)], limit=24)
     assert shapes == [64, 16]
     assert_stock(tmp_path, completions)
+
+
+@pytest.mark.parametrize(("gpu_rows", "shared"), [(False, 21), (True, 16)])
+def test_a_gpus_rows_share_a_multiple_of_8_tokens_and_hold_the_rest(llama, gpu_rows, shared, trunks, monkeypatch):
+    if gpu_rows:
+        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
+    assert_stock(llama, complete(engine_for(llama), [(last, [*range(10, 31), last]) for last in (5, 6)]))
+    assert [trunk.shape[3] for trunk in trunks] == [shared]
 
 
 def test_prompts_with_nothing_in_common_and_of_one_token_are_served(llama):
@@ -158,10 +174,8 @@ def test_top_p_reaches_past_the_first_candidates_of_a_flat_distribution():
     assert len(tokens.unique()) == pytest.approx(900, abs=1)
 
 
-def test_a_long_shared_prompt_is_computed_and_stored_once_however_often_the_cache_fills(llama, monkeypatch):
-    engine, rng, trunks = engine_for(llama, cache_bytes=2 * 384 * 340), random.Random(0), []
-    start = DecodeBatch.__init__
-    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: trunks.append(given[2]) or start(*given))
+def test_a_long_shared_prompt_is_computed_and_stored_once_however_often_the_cache_fills(llama, trunks):
+    engine, rng = engine_for(llama, cache_bytes=2 * 384 * 340), random.Random(0)
     shared, seen, completions = [rng.randrange(4, 300) for _ in range(300)], count_tokens(engine), []
     for shard in range(5):  # By chance, each shard's prompts share one token more.
         asked = [[*shared, 4 + shard, *(rng.randrange(4, 300) for _ in range(9))] for _ in range(8)]
