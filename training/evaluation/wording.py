@@ -1,18 +1,26 @@
 """What a set of texts has in common: repeated wording, stock phrases, and prompts that were also trained on."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
-from rapidfuzz import fuzz, process
+from charter.training.evaluation.near_copies import NearCopies
+from charter.training.fingerprints import distinct, fingerprint
 
 _RUN = 3
 _PHRASE_WORDS = range(12, 3, -1)
 _STOCK_SHARE = 0.1
 _SHOWN = 5
-_NEAR = 90
 _BLOCK = 256
+
+
+class _Match(NamedTuple):
+    key: str
+    text: str
+    likeness: int
 
 
 def words(text: str) -> list[str]:
@@ -43,20 +51,30 @@ def stock_phrases(answers: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def overlap(prompts: Iterable[str], trained_on: Iterable[str]) -> dict[str, Any]:
-    """How many distinct prompts were trained on: in the same words, or in nearly the same."""
-    asked, known = ({" ".join(words(text)): text for text in texts} for texts in (prompts, trained_on))
-    matches = {key: key for key in asked if key in known}
-    same, others, choices = len(matches), [key for key in asked if key not in known], list(known)
-    for start in range(0, len(others) if choices else 0, _BLOCK):
-        block = others[start : start + _BLOCK]
-        scores = process.cdist(block, choices, scorer=fuzz.ratio, score_cutoff=_NEAR, dtype="uint8", workers=-1)
-        matches |= {key: choices[row.argmax()] for key, row in zip(block, scores, strict=True) if row.any()}
+    """How many distinct prompts were trained on: in the same words, or in nearly the same.
+
+    `trained_on` is read once, and only a fingerprint of each is kept.
+    """
+    asked = {" ".join(words(text)): text for text in prompts}
+    keys, waiting, seen = list(asked), iter(trained_on), array("Q")
+    copies = NearCopies(keys)
+    matches: dict[str, _Match] = {}
+    while texts := list(islice(waiting, _BLOCK)):
+        block = [" ".join(words(text)) for text in texts]
+        seen.extend(map(fingerprint, block))
+        for index, place, likeness in copies.among(block):
+            best = matches.get(key := keys[place])
+            # A likeness is rounded, so the same words must outrank another text at 100.
+            if not best or block[index] in (key, best.key) or likeness > best.likeness:
+                matches[key] = _Match(block[index], texts[index], likeness)
+    same = [key for key in keys if key in matches and matches[key].key == key]
+    near = [key for key in keys if key in matches and matches[key].key != key]
     return {
         "prompts": len(asked),
-        "training_prompts": len(known),
-        "same": same,
-        "near": len(matches) - same,
-        "examples": [[asked[key], known[match]] for key, match in list(matches.items())[:_SHOWN]],
+        "training_prompts": len(distinct(seen)),
+        "same": len(same),
+        "near": len(near),
+        "examples": [[asked[key], matches[key].text] for key in (same + near)[:_SHOWN]],
     }
 
 

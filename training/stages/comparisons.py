@@ -1,6 +1,5 @@
 """What `reward` and `dpo` share: a prompt's ranked answers as one row, whose pairs are weighed together."""
 
-from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ from charter.data_prep.records import Preference, Ranking
 from charter.data_prep.shelf import Shelf
 from charter.training.objectives import Comparison
 from charter.training.settings import FittedStage
-from charter.training.stages.fitting import hold_out
+from charter.training.stages.fitting import divide, hold_out
 from charter.training.tree.prefix_tree import Span
 
 
@@ -36,7 +35,4 @@ def split(rows: Shelf[Labelled], settings: FittedStage) -> tuple[Shelf[Labelled]
     """The rows to train on, and those held out."""
     if not settings.held_out:
         return rows, Shelf()
-    held, places = hold_out((row.opener for row in rows), settings), (array("q"), array("q"))
-    for place, row in enumerate(rows):
-        places[row.opener in held].append(place)
-    return rows.take(places[0]), rows.take(places[1])
+    return divide(rows, hold_out((row.opener for row in rows), settings))

@@ -2,14 +2,18 @@
 
 import math
 import random
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, TypeVar
 
+import numpy as np
+
 from charter.data_prep.errors import CharterError
-from charter.data_prep.records import Record, derive_seed, digest
+from charter.data_prep.records import Record, derive_seed
 from charter.data_prep.shelf import Shelf
+from charter.training.fingerprints import distinct, fingerprint
 from charter.training.objectives import Objective, Row
 from charter.training.roles import Learner
 from charter.training.settings import FittedStage
@@ -21,29 +25,41 @@ _MAX_HELD_OUT_PROMPTS = 2000
 _SAMPLED_ROWS = 512
 
 
-def hold_out(keys: Iterable[str], settings: FittedStage) -> set[str]:
-    """Whole conversations, known by their first user turn, so that no prompt is on both sides."""
-    ranked = sorted(set(keys), key=lambda key: digest(settings.seed, key))
-    return set(ranked[: min(round(settings.held_out * len(ranked)), len(ranked) - 1, _MAX_HELD_OUT_PROMPTS)])
+def hold_out(keys: Iterable[str], settings: FittedStage) -> np.ndarray:
+    """Whether each row is held out. Conversations are known by their first user turn, so none is on both sides."""
+    ranks = np.fromiter((fingerprint(settings.seed, key) for key in keys), np.uint64)
+    ranked = distinct(ranks)
+    count = min(round(settings.held_out * len(ranked)), len(ranked) - 1, _MAX_HELD_OUT_PROMPTS)
+    return ranks < ranked[count] if count > 0 else np.zeros(len(ranks), bool)
+
+
+def divide(rows: Shelf[T], held: Iterable[int]) -> tuple[Shelf[T], Shelf[T]]:
+    """The rows to train on, and those that `held` marks."""
+    places = array("q"), array("q")
+    for place, side in enumerate(held):
+        places[int(side)].append(place)
+    return rows.take(places[0]), rows.take(places[1])
 
 
 def encode_and_split(
     records: Sequence[Record], encode: Callable[[Record], T | str], settings: FittedStage
 ) -> tuple[Shelf[T], Shelf[T], Outcome]:
     """The rows to train on, and those held out."""
-    held = hold_out((record.opener for record in records), settings) if settings.held_out else set()
-    places: tuple[list[int], list[int]] = [], []
+    held = iter(hold_out((record.opener for record in records), settings)) if settings.held_out else repeat(False)
+    sides = bytearray()
 
     def note_its_side(record: Record) -> T | str:
+        side = bool(next(held))  # First, since `encode` may raise.
         if not isinstance(row := encode(record), str):
-            places[record.opener in held].append(sum(map(len, places)))
+            sides.append(side)
         return row
 
     rows, outcome = encode_all(records, note_its_side, settings.max_drop_share)
-    if not places[0]:
+    train, held_out = divide(rows, sides)
+    if not train:
         raise CharterError("Every row that was kept is held out. Lower held_out.")
-    outcome.counts += Counter(held_out=len(places[1]))
-    return (rows.take(places[0]), rows.take(places[1]), outcome) if held else (rows, Shelf(), outcome)
+    outcome.counts += Counter(held_out=len(held_out))
+    return train, held_out, outcome
 
 
 class _Monitor:

@@ -1,6 +1,7 @@
 """What the training stages share: their surroundings, the order of their rows, and the resumable step loop."""
 
 import random
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -73,7 +74,9 @@ def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: fl
 def epochs(rows: Sequence[T], seed: int) -> Iterator[Iterator[T]]:
     """The rows, shuffled again and again. The order depends on the seed alone, so a resumed run replays it."""
     for epoch in count():
-        yield map(rows.__getitem__, random.Random(derive_seed(seed, epoch)).sample(range(len(rows)), len(rows)))
+        order = array("q", range(len(rows)))
+        random.Random(derive_seed(seed, epoch)).shuffle(order)
+        yield map(rows.__getitem__, reversed(order))  # The order of `random.sample`, without its 48 bytes a row.
 
 
 def batches(rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[list[T]]:

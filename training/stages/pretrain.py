@@ -19,7 +19,7 @@ from charter.training.objectives import Demonstration, imitation_loss, terms
 from charter.training.roles import Learner
 from charter.training.settings import PretrainSettings
 from charter.training.stages.corpus import windows
-from charter.training.stages.fitting import encode_and_split, fit, hold_out
+from charter.training.stages.fitting import divide, encode_and_split, fit, hold_out
 from charter.training.stages.loop import Outcome, Workspace
 from charter.training.stages.sft import demonstration
 from charter.training.tree.prefix_tree import Span
@@ -42,9 +42,9 @@ def pretrain(records: Sequence[Record], settings: PretrainSettings, workspace: W
         encode = partial(demonstration, chat=model.chat, limit=limit, all_turns=True)
         rows, held_out, outcome = encode_and_split(exchanges, encode, settings)
     documents = Shelf(record.text for record in records if isinstance(record, Document))
-    held = hold_out(documents, settings)
-    rows.extend(windows((text for text in documents if text not in held), model.chat, limit))
-    held_out.extend(windows((text for text in documents if text in held), model.chat, limit))
+    learned, checked = divide(documents, hold_out(documents, settings))
+    rows.extend(windows(learned, model.chat, limit))
+    held_out.extend(windows(checked, model.chat, limit))
     outcome.counts["kept"] += len(documents)
 
     trainer = settings.training(size, math.ceil(len(rows) / settings.trainer.batch_size))

@@ -1,19 +1,25 @@
 """Validation, early stopping, the best checkpoint, schedules and LAMB, through `sft`."""
 
+import random
+from collections import deque
+
 import pytest
 import torch
+from jinja2 import TemplateError
 from pydantic import ValidationError
 
-from charter.data_prep.records import Record, assistant, user
+from charter.data_prep.records import Record, assistant, derive_seed, digest, user
 from charter.training.models.loading import ModelSpec
 from charter.training.objectives import imitation_loss
 from charter.training.roles import Learner, learning_rate
 from charter.training.settings import SftSettings, TrainerSettings
-from charter.training.stages.fitting import encode_and_split
+from charter.training.stages.fitting import encode_and_split, hold_out
+from charter.training.stages.loop import batches
 from charter.training.stages.sft import demonstration, sft
 from charter.training.trainer import Trainer
 from tests.plain import make_rows, plain_loss
 from tests.tiny import CORPUS, stock
+from tests.training.growth import bytes_a_row
 
 # Nothing links a question to its answer, so the held-out loss falls at first and then rises.
 WORDS = sorted(set(" ".join(CORPUS).split()))
@@ -30,6 +36,39 @@ def settings_for(model, trainer=(), **changes):
 
 def validations(space, name="loss"):
     return {step: metrics[f"validation_{name}"] for step, metrics in space.journal.steps.items()}
+
+
+@pytest.mark.parametrize(
+    ("prompts", "share", "count"),
+    [(0, 0.5, 0), (1, 0.9, 0), (3, 0.9, 2), (40, 0, 0), (40, 0.25, 10), (5000, 0.5, 2000)],
+)
+def test_the_prompts_with_the_lowest_digests_are_held_out_with_all_their_rows(prompts, share, count):
+    keys = [f"question {index}" for index in range(prompts)]
+    lowest, rows = set(sorted(keys, key=lambda key: digest(7, key))[:count]), keys + keys[::3]
+    assert hold_out(rows, settings_for("m", held_out=share, seed=7)).tolist() == [key in lowest for key in rows]
+
+
+def test_a_row_that_is_dropped_moves_no_other_to_another_side():
+    def encode(record):
+        if record.id == WORDS[0]:
+            raise TemplateError
+        return "too_long" if record.id == WORDS[1] else record
+
+    whole = encode_and_split(CHATS, lambda record: record, settings_for("m"))[:2]
+    fewer = encode_and_split(CHATS, encode, settings_for("m"))[:2]
+    assert list(fewer) == [[record for record in side if record.id not in WORDS[:2]] for side in whole]
+
+
+@pytest.mark.parametrize("rows", [1, 5, 300])
+def test_each_epoch_has_the_order_that_stored_checkpoints_resume_in(rows):
+    expected = [random.Random(derive_seed(7, epoch)).sample(range(rows), rows) for epoch in range(2)]
+    assert list(batches(range(rows), rows, 2, seed=7)) == expected
+
+
+def test_holding_out_and_shuffling_keep_only_a_few_bytes_of_each_row():
+    settings = settings_for("m")
+    assert bytes_a_row(lambda rows: hold_out((f"question {index}" for index in range(rows)), settings)) < 32
+    assert bytes_a_row(lambda rows: deque(batches(range(rows), 8, 1, seed=0), maxlen=0)) < 16
 
 
 @pytest.mark.parametrize("zero_stage", [0, 3])
