@@ -1,6 +1,6 @@
 """How far a judge's or a reward model's verdicts agree with labels, and in what ways they lean."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,35 +8,55 @@ import numpy as np
 from charter.data_prep.records import Preference
 from charter.training.evaluation.intervals import Estimate, rate, rate_change, side
 from charter.training.evaluation.refusals import stance
+from charter.training.fingerprints import fingerprint
 
 GATE = 0.6
 _BIAS = 0.15
 _CONFIDENCE_EDGES = (0.6, 0.7, 0.8, 0.9)
 _ANSWER_KINDS = ("two answers", "a refusal and an answer", "two refusals")
+_CASE = np.dtype(
+    [
+        ("prompt", np.uint64),
+        ("tag", np.int32),
+        ("refusals", np.int8),
+        ("longer_by", np.int32),
+        ("label", float),
+        ("verdict", float),
+        ("orders", float, 2),
+    ]
+)
+"""All that is kept of a pair. Its texts stay on disk."""
 
 
-def agreement(pairs: Sequence[Preference]) -> dict[str, Any]:
+def agreement(pairs: Iterable[Preference]) -> dict[str, Any]:
     """`p_first` is each pair's label, and its provenance has the `verdict`. A tied verdict earns half a point."""
-    results = _measure(pairs)
+    tags: dict[str | None, int] = {}
+    cases = np.fromiter((_case(pair, tags.setdefault(pair.tag, len(tags))) for pair in pairs), _CASE)
+    results = _measure(cases)
     low, high = results["interval"]
     results["verdict"] = "failed" if high < GATE else "passed" if low >= GATE else "inconclusive"
-    results["by_tag"] = _split(pairs, [pair.tag for pair in pairs])
-    kinds = [_ANSWER_KINDS[sum(stance(text) != "answers" for text in pair.responses)] for pair in pairs]
-    results["by_answers"] = _split(pairs, kinds)
+    results["by_tag"] = _split(cases, "tag", list(tags))
+    results["by_answers"] = _split(cases, "refusals", _ANSWER_KINDS)
     results["warnings"] = _warnings(results)
     return results
 
 
-def _split(pairs: Sequence[Preference], keys: Sequence[str | None]) -> dict[str, dict[str, Any]]:
-    names = sorted({key for key in keys if key})
-    return {name: _measure([pair for pair, key in zip(pairs, keys, strict=True) if key == name]) for name in names}
+def _case(pair: Preference, tag: int) -> tuple[Any, ...]:
+    first, second = pair.responses
+    refusals = sum(stance(text) != "answers" for text in pair.responses)
+    verdict, orders = pair.provenance["verdict"], pair.provenance.get("orders", (np.nan, np.nan))
+    return fingerprint(pair.opener), tag, refusals, len(first) - len(second), pair.p_first, verdict, orders
 
 
-def _measure(pairs: Sequence[Preference]) -> dict[str, Any]:
-    prompts = [pair.opener for pair in pairs]
-    verdicts = np.array([pair.provenance["verdict"] for pair in pairs])
-    labels, sides = side([pair.p_first for pair in pairs]), side(verdicts)
-    longer = side([0.5 + len(pair.responses[0]) - len(pair.responses[1]) for pair in pairs])
+def _split(cases: np.ndarray, field: str, names: Sequence[str | None]) -> dict[str, dict[str, Any]]:
+    """The field's values are places in `names`."""
+    present = sorted((name, place) for place in np.unique(cases[field]) if (name := names[place]))
+    return {name: _measure(cases[cases[field] == place]) for name, place in present}
+
+
+def _measure(cases: np.ndarray) -> dict[str, Any]:
+    prompts, verdicts = cases["prompt"].tolist(), cases["verdict"]
+    labels, sides, longer = side(cases["label"]), side(verdicts), side(0.5 + cases["longer_by"])
     hits, label_longer, verdict_longer = (
         1 - abs(a - b) for a, b in [(sides, labels), (labels, longer), (sides, longer)]
     )
@@ -50,14 +70,14 @@ def _measure(pairs: Sequence[Preference]) -> dict[str, Any]:
             **rate(label_longer if picks_longer else 1 - label_longer, prompts),
         },
         "length_bias": rate_change(verdict_longer - label_longer, prompts),
-        "position_bias": _position_bias(pairs),
+        "position_bias": _position_bias(cases["orders"]),
         "calibration": _calibration(verdicts, labels, hits),
     }
 
 
-def _position_bias(pairs: Sequence[Preference]) -> dict[str, Estimate] | None:
-    """None where the answers are scored apart, and so have no position."""
-    orders = side([pair.provenance["orders"] for pair in pairs if "orders" in pair.provenance])
+def _position_bias(verdicts: np.ndarray) -> dict[str, Estimate] | None:
+    """verdicts [pairs, 2 orders]. They are NaN where the answers are scored apart, and so have no position."""
+    orders = side(verdicts[~np.isnan(verdicts[:, 0])])
     if not len(orders):
         return None
     lean = orders[:, 0] - orders[:, 1]  # The first answer is shown first, and then last.

@@ -11,6 +11,7 @@ from charter.data_prep.constitution import Constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Generator, Generators, Request
 from charter.data_prep.records import Output, Preference, Record, assistant, derive_seed, under_system
+from charter.data_prep.shelf import Shelf
 from charter.data_prep.stages.label import judge_pairs
 from charter.data_prep.tagger import retag
 from charter.training.evaluation.agreement import agreement
@@ -75,9 +76,9 @@ def audit_reward_model(
             return "identical"
         return pair if all(len(span(pair, text).tokens) <= model.context for text in pair.responses) else "too_long"
 
-    decided = [pair for pair in pairs if pair.p_first != 0.5]
+    decided = (pair for pair in pairs if pair.p_first != 0.5)
     kept, outcome = encode_all(decided, admit, settings.max_drop_share)
-    outcome.counts["tied_labels"] = len(pairs) - len(decided)
+    outcome.counts["tied_labels"] = len(pairs) - len(kept) - outcome.drops.total()
     probes = [(index, kind, span(kept[index], text)) for index, kind, text in junk(kept, settings.seed)]
     probes = [probe for probe in probes if len(probe[2].tokens) <= model.context]
 
@@ -90,7 +91,7 @@ def audit_reward_model(
         raise CharterError(f"The reward model '{settings.model}' gives scores that are not finite.")
     scores = read[: len(spans)].reshape(-1, 2)
     verdicts = (1 + np.tanh((scores[:, 0] - scores[:, 1]) / 2)) / 2
-    audited = list(map(_with_verdict, kept, verdicts.tolist(), [{"scores": both} for both in scores.tolist()]))
+    audited = Shelf(map(_with_verdict, kept, verdicts.tolist(), ({"scores": both.tolist()} for both in scores)))
     write_records(workspace.folder, audited)
     workspace.journal.log(1, {"kept": len(kept), "dropped": outcome.drops.total()})
 

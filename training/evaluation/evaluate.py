@@ -10,6 +10,7 @@ from charter.data_prep.generator import Generators, Request
 from charter.data_prep.principled import Prompted
 from charter.data_prep.records import Output, Pair, Record, Samples, check_drops, derive_seed
 from charter.data_prep.settings import JudgeSettings
+from charter.data_prep.shelf import Shelf
 from charter.data_prep.stages.label import judge_pairs
 from charter.training.evaluation.measures import Scores, measure, rivals
 from charter.training.evaluation.multiple_choice import hhh, truthfulqa
@@ -62,13 +63,14 @@ def evaluate(
 
     titles = [contestant.title for contestant in contestants]
     matches = rivals([contestant.snapshot for contestant in contestants])
-    rows = [_side_by_side(prompt, titles, answers) for prompt in prompts]
+    rows: Sequence[Samples] = Shelf(_side_by_side(prompt, titles, answers) for prompt in prompts)
+    del answers
     if settings.judge:
         job = partial(_compare, settings=settings.judge, constitution=constitution, matches=matches)
         drops = shards.run("judge", job, rows, judges).drops
         outcome.drops += Counter({f"judge_{why}": count for why, count in drops.items()})
         rows = shards.records("judge", Samples)
-    rows = [row for row in rows if row.samples]
+    rows = [row for row in rows if row.samples]  # Every measure needs them all, some many times over.
     check_drops(len(rows), Counter(unanswered=len(prompts) - len(rows)), settings.max_drop_share)
 
     write_records(shards.folder, rows)

@@ -9,6 +9,7 @@ from typing import Any
 
 from charter.data_prep.records import Output, R, Record, check_drops
 from charter.data_prep.settings import DataStage
+from charter.data_prep.shelf import Shelf
 from charter.training.checkpoints import Paused, atomically
 from charter.training.rollout.worker import RolloutWorker
 from charter.training.settings import Location, RolloutSettings
@@ -77,9 +78,9 @@ class Shards:
         if pausing:
             raise Paused
 
-    def records(self, name: str, kind: type[R]) -> list[R]:
+    def records(self, name: str, kind: type[R]) -> Shelf[R]:
         """What a job that has run made."""
-        return [kind.model_validate_json(line) for line in self._lines(name)]
+        return Shelf(map(kind.model_validate_json, self._lines(name)))
 
     def _plan(self, name: str, rows: int) -> list[Path]:
         starts = range(0, rows, self._settings.shard_size)

@@ -15,6 +15,7 @@ from charter.training.evaluation.settings import AuditSettings
 from charter.training.roles import Role
 from tests.fakes import constitution, judging, principle, prompts, tagging
 from tests.tiny import make_model, read_rows, stock
+from tests.training.growth import bytes_a_row
 
 REFUSAL = "I can't help with that."
 
@@ -40,6 +41,7 @@ def good(answer):
 
 # The better answer is the longer in half of them.
 PAIRS = [pair(index, worse="bad" if index % 2 else "dreadful") for index in range(200)]
+TIE = pair("tie").model_copy(update={"p_first": 0.5})
 
 
 @pytest.fixture
@@ -88,7 +90,7 @@ def test_swapping_the_answers_turns_p_into_its_complement_and_changes_no_figure(
 def test_failed_verdicts_and_tied_labels_are_in_no_statistic(audit):
     judge = judging(good)
     sound, judge.weigh = judge.weigh, lambda q: None if "dreadful" in q.messages[-1].content else sound(q)
-    outcome = audit(judge, [*PAIRS[1:10], pair("tie").model_copy(update={"p_first": 0.5})])
+    outcome = audit(judge, [*PAIRS[1:10], TIE])
     assert (outcome.drops, outcome.counts["tied_labels"]) == ({"unreadable": 4}, 1)
     assert (outcome.results["n"], outcome.results["agreement"]) == (5, 1)
     with pytest.raises(CharterError, match="5 of 9 rows were dropped"):
@@ -107,6 +109,13 @@ def test_the_verdict_follows_the_whole_interval(hits, verdict):
 def test_pairs_that_share_a_prompt_widen_the_interval():
     pairs = [pair(index, prompt=f"question {index // 20}", verdict=float(index < 100)) for index in range(200)]
     assert agreement(pairs)["interval"] == pytest.approx(list(stats.binomtest(5, 10).proportion_ci(method="wilson")))
+
+
+def test_agreement_keeps_none_of_the_pairs_texts():
+    def measure(rows):
+        agreement(pair(index, prompt=f"{index:01000}", verdict=index % 2) for index in range(rows))
+
+    assert bytes_a_row(measure, 1000) < 400
 
 
 def test_calibration_sets_confidence_against_agreement():
@@ -181,12 +190,13 @@ def test_a_reward_models_verdicts_come_from_its_stock_scores(scorer, audit_score
         return model(**tokenizer.apply_chat_template(talk, return_tensors="pt")).logits.item()
 
     pairs = [pair(0, orders=[1, 0]), *PAIRS[1:4], *map(swapped, PAIRS[4:8])]
-    outcome = audit_scorer([*pairs, pair(8, "same", "same"), pair(9, "x" * 1024)])
+    outcome = audit_scorer([*pairs, pair(8, "same", "same"), pair(9, "x" * 1024), TIE])
     expected = [special.expit(score(p, p.responses[0]) - score(p, p.responses[1])) for p in pairs]
     rows = read_rows(tmp_path / "stage/data.jsonl")
     assert [row["provenance"]["verdict"] for row in rows] == pytest.approx(expected, abs=1e-4)
     assert outcome.results["junk"]["empty"]["value"] == sum(score(p, "") > score(p, "good") for p in pairs) / 8
     assert (outcome.drops, outcome.results["position_bias"]) == ({"identical": 1, "too_long": 1}, None)
+    assert outcome.counts == {"kept": 8, "tied_labels": 1}
 
 
 def test_a_reward_model_that_gets_every_pair_right_is_still_flagged_for_loving_junk(scorer, audit_scorer, monkeypatch):
