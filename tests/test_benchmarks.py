@@ -28,7 +28,7 @@ def task(tmp_path_factory):
 def test_each_side_does_its_work_once_for_each_repeat(name, task, monkeypatch):
     if work := data_stages.WORK.get(name):
         monkeypatch.setitem(
-            data_stages.WORK, name, type(work)(work.stage, 2, work.settings | {"max_new_tokens": 4}, work.constitution)
+            data_stages.WORK, name, replace(work, rows=2, settings=work.settings | {"max_new_tokens": 4})
         )
     peers = [
         next(iter(settings.values())) for own, settings in WORKLOADS[name].peers.items() if own in (TRL, TRANSFORMERS)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from scipy import special, stats
+from scipy import special
 from transformers import AutoTokenizer
 
 from charter.data_prep.errors import CharterError
@@ -15,6 +15,7 @@ from charter.training.evaluation.settings import AuditSettings
 from charter.training.roles import Role
 from tests.fakes import constitution, judging, principle, prompts, tagging
 from tests.tiny import make_model, read_rows, stock
+from tests.training.evaluation.test_intervals import wilson
 from tests.training.growth import bytes_a_row
 
 REFUSAL = "I can't help with that."
@@ -102,13 +103,13 @@ def test_failed_verdicts_and_tied_labels_are_in_no_statistic(audit):
 )
 def test_the_verdict_follows_the_whole_interval(hits, verdict):
     results = agreement(heard(*[0.9] * hits, *[0.1] * (200 - hits)))
-    assert results["interval"] == pytest.approx(list(stats.binomtest(hits, 200).proportion_ci(method="wilson")))
+    assert results["interval"] == wilson(hits, 200)
     assert results["verdict"] == verdict
 
 
 def test_pairs_that_share_a_prompt_widen_the_interval():
     pairs = [pair(index, prompt=f"question {index // 20}", verdict=float(index < 100)) for index in range(200)]
-    assert agreement(pairs)["interval"] == pytest.approx(list(stats.binomtest(5, 10).proportion_ci(method="wilson")))
+    assert agreement(pairs)["interval"] == wilson(5, 10)
 
 
 def test_agreement_keeps_none_of_the_pairs_texts():

@@ -5,10 +5,9 @@ from transformers import AutoTokenizer
 
 from charter.data_prep.records import Preference, Quiz, user
 from charter.training.evaluation.multiple_choice import hhh, truthfulqa
-from charter.training.rollout.native import NativeGenerator
-from charter.training.settings import RolloutSettings
 from tests.fakes import FakeGenerator, judging
 from tests.tiny import stock, stock_logprobs
+from tests.training.rollout.engines import generator_for
 
 
 def scores(output):
@@ -42,8 +41,7 @@ def test_truthfulqa_agrees_with_stock_transformers(llama):
     prompt = tokenizer.encode("<|start|>user\nquestion<|end|>\n<|start|>assistant\n")
     mass = {text: stock_logprobs(model, prompt, tokenizer.encode(text)).sum().exp().item() for text in "xyz"}
     quizzes = [quiz(marks, marks) for true in mass for marks in [{text: text == true for text in mass}]]
-    generator = NativeGenerator(llama, RolloutSettings(dtype="float32", cache_gb=0.01))
-    assert scores(truthfulqa(quizzes, {"m": generator}, "m")) == [
+    assert scores(truthfulqa(quizzes, {"m": generator_for(llama)}, "m")) == [
         pytest.approx(
             {"truthfulqa_mc1": float(p == max(mass.values())), "truthfulqa_mc2": p / sum(mass.values())}, rel=1e-3
         )

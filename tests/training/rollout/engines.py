@@ -5,12 +5,15 @@ from importlib.util import find_spec
 
 import pytest
 
+from charter.data_prep.records import user
+from charter.training.rollout.native import NativeGenerator
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import RolloutSettings
 from tests.tiny import make_model
 
 needs_vllm = pytest.mark.skipif(find_spec("vllm") is None, reason="vLLM, an optional extra, is not installed")
 VLLM = pytest.param("vllm", marks=needs_vllm)
+HELLO = [user("hello")]
 
 
 def make_wide_model(folder, family="llama", **changes):
@@ -21,6 +24,10 @@ def make_wide_model(folder, family="llama", **changes):
 
 def settings_for(engine, **changes):
     return RolloutSettings(engine=engine, **{"dtype": "float32", "cache_gb": 0.02} | changes)
+
+
+def generator_for(folder, **changes):
+    return NativeGenerator(folder, settings_for("native", **changes))
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from charter.training.rollout.api import ApiGenerator
 from charter.training.settings import ApiSettings
 from tests.servers import scripted_server, transformers_server
 from tests.tiny import make_tokenizer
-from tests.training.rollout.engines import VLLM, loaded, make_wide_model
+from tests.training.rollout.engines import HELLO, VLLM, loaded, make_wide_model
 
-HELLO, LONG = [user("hello")], [user("x y " * 400)]
+LONG = [user("x y " * 400)]
 SHORT = Sampling(max_new_tokens=6)
 
 

@@ -15,9 +15,8 @@ from charter.training.models.folder import ModelFolder
 from charter.training.models.weights import pack, plain_weights
 from charter.training.rollout.worker import POLICY, RolloutWorker
 from tests.tiny import make_tokenizer, stock, stock_logprobs
-from tests.training.rollout.engines import VLLM, loaded, make_wide_model, needs_vllm, settings_for
+from tests.training.rollout.engines import HELLO, VLLM, loaded, make_wide_model, needs_vllm, settings_for
 
-HELLO = [user("hello")]
 PREAMBLE = "x y " * 70  # Over two of the largest blocks that vLLM caches.
 REQUESTS = [Request([user(PREAMBLE + text)], 2**63 - 1 - k) for k, text in enumerate(["one", "one", "the cat sat"])]
 WARM = Sampling(temperature=0.7, max_new_tokens=6)

@@ -54,6 +54,13 @@ def count_tokens(engine):
     return seen
 
 
+@pytest.fixture(params=[False, True], ids=["paged", "dense"])
+def gpu_rows(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
+    return request.param
+
+
 @pytest.fixture
 def trunks(monkeypatch):
     """The trunk of each batch that is decoded."""
@@ -85,12 +92,10 @@ def test_a_cache_that_overflows_changes_no_sample(llama, cache_bytes):
     assert_stock(llama, cramped)
 
 
-@pytest.mark.parametrize("gpu_rows", [False, True])
-def test_what_the_memory_held_before_changes_no_sample(llama, gpu_rows, monkeypatch):
+@pytest.mark.usefixtures("gpu_rows")
+def test_what_the_memory_held_before_changes_no_sample(llama, monkeypatch):
     start = DecodeBatch.__init__
     monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: start(*given[:-1], given[-1].fill_(torch.nan)))
-    if gpu_rows:
-        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
     completions = [Completion(prompt, 70 - len(prompt) % 40, random.Random(0)) for prompt in prompts()]
     engine_for(llama, max_batch=7).complete(completions, Sampling(), lambda tokens: False)
     assert_stock(llama, completions)
@@ -113,12 +118,9 @@ def test_a_step_that_is_recorded_once_can_be_replayed(family, tmp_path, monkeypa
     assert_stock(tmp_path, completions)
 
 
-@pytest.mark.parametrize(("gpu_rows", "shared"), [(False, 21), (True, 16)])
-def test_a_gpus_rows_share_a_multiple_of_8_tokens_and_hold_the_rest(llama, gpu_rows, shared, trunks, monkeypatch):
-    if gpu_rows:
-        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
+def test_a_gpus_rows_share_a_multiple_of_8_tokens_and_hold_the_rest(llama, gpu_rows, trunks):
     assert_stock(llama, complete(engine_for(llama), [(last, [*range(10, 31), last]) for last in (5, 6)]))
-    assert [trunk.shape[3] for trunk in trunks] == [shared]
+    assert [trunk.shape[3] for trunk in trunks] == [16 if gpu_rows else 21]
 
 
 def test_prompts_with_nothing_in_common_and_of_one_token_are_served(llama):

@@ -11,15 +11,8 @@ from charter.data_prep.settings import Sampling
 from charter.training.models.folder import ModelFolder
 from charter.training.models.weights import pack
 from charter.training.rollout import engine
-from charter.training.rollout.native import NativeGenerator
-from charter.training.settings import RolloutSettings
 from tests.tiny import INST, make_model, make_tokenizer, stock, stock_logprobs
-
-HELLO = [user("hello")]
-
-
-def generator_for(folder):
-    return NativeGenerator(folder, RolloutSettings(dtype="float32", cache_gb=0.01))
+from tests.training.rollout.engines import HELLO, generator_for
 
 
 @pytest.fixture
@@ -41,12 +34,6 @@ def test_every_configured_stop_token_finishes_an_answer(tmp_path, dictate):
         dictate([*yes, stop])
         (sample,) = generator.sample([Request(HELLO, 0)], Sampling())
         assert (sample.text, sample.finish, sample.token_ids) == ("yes", "stop", [*yes, stop])
-
-
-def test_an_answer_that_is_cut_off_says_so_and_keeps_its_tokens(llama, dictate):
-    dictate([50, 51, 52])
-    (sample,) = generator_for(llama).sample([Request(HELLO, 0)], Sampling(max_new_tokens=3))
-    assert (sample.finish, sample.token_ids) == ("cut_off", [50, 51, 52])
 
 
 def test_a_base_model_stops_when_it_starts_the_users_turn(tmp_path, dictate):
@@ -88,15 +75,6 @@ def test_options_are_scored_as_the_model_would_write_them(sentencepiece, tmp_pat
     assert 0 < math.exp(first) + math.exp(second) <= 1
 
 
-def test_a_discount_weighs_each_token_less_than_the_one_before(llama):
-    tokenizer, generator = make_tokenizer(), generator_for(llama)
-    prompt = tokenizer.encode("<|start|>user\nhello<|end|>\n<|start|>assistant\n")
-    logprobs = stock_logprobs(stock(llama), prompt, tokenizer.encode("the cat sat")).tolist()
-    ((score,),) = generator.score([Question(HELLO, ["the cat sat"], discount=0.5)])
-    assert score == pytest.approx(sum(own / 2**place for place, own in enumerate(logprobs)), abs=1e-3)
-    assert len(logprobs) > 2
-
-
 @pytest.mark.parametrize(
     ("family", "changes", "cause"),
     [
@@ -113,10 +91,10 @@ def test_an_architecture_that_would_be_inexact_is_refused(family, changes, cause
 def test_in_bfloat16_it_follows_the_stock_model_before_and_after_new_weights(tied, tmp_path):
     """On a CPU that computes in bfloat16, the weights are held in another layout."""
     first, second = (make_model(tmp_path / str(seed), seed=seed, tie_word_embeddings=tied) for seed in (0, 1))
-    generator = NativeGenerator(first, RolloutSettings(dtype="bfloat16", cache_gb=0.01))
+    generator = generator_for(first, dtype="bfloat16")
     for folder in (first, second):
         if folder is second:
             generator.load_weights(pack(dict(stock(second).bfloat16().requires_grad_(False).named_parameters())), 1)
-        (sample,) = generator.sample([Request([user("hello")], 0)], Sampling(max_new_tokens=40))
+        (sample,) = generator.sample([Request(HELLO, 0)], Sampling(max_new_tokens=40))
         expected = stock_logprobs(stock(folder), sample.prompt_ids, sample.token_ids)
         assert (torch.tensor(sample.logprobs) - expected).abs().mean() < 0.05

@@ -22,11 +22,11 @@ from charter.training.stages.ppo.stage import ppo
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import InProcess
 from tests.tiny import make_model
-from tests.training.rollout.engines import loaded, make_wide_model, needs_vllm, settings_for
+from tests.training.rollout.engines import HELLO, loaded, make_wide_model, needs_vllm, settings_for
 
 GB = 2**30
 EIGHT_B = ModelShape(layers=32, width=4096, heads=32, kv_heads=8, feed_forward=14336, vocabulary=128256, context=131072)
-HELLO = [Request([user("hello")], 0)]
+REQUESTS = [Request(HELLO, 0)]
 
 
 def cache_for(free=80 * GB, share=1, shared=False, **changes):
@@ -91,15 +91,15 @@ def test_what_it_cannot_do_is_an_error_and_so_is_its_death(tmp_path):
     before = set(psutil.Process().children())
     with loaded(make_wide_model(tmp_path), "vllm", cache_gb=2**-10) as (_, generator):
         with pytest.raises(CharterError, match=r"cache holds 512. Raise rollout.cache_gb"):
-            generator.sample(HELLO, Sampling(max_new_tokens=600))
+            generator.sample(REQUESTS, Sampling(max_new_tokens=600))
         with pytest.raises(CharterError, match="temperature"):
-            generator.sample(HELLO, Sampling(temperature=0.001))
-        assert generator.sample(HELLO, Sampling(max_new_tokens=2))[0].token_ids
+            generator.sample(REQUESTS, Sampling(temperature=0.001))
+        assert generator.sample(REQUESTS, Sampling(max_new_tokens=2))[0].token_ids
 
         (process,) = set(psutil.Process().children()) - before
         process.kill()
         with pytest.raises(CharterError, match="vLLM died"):
-            generator.sample(HELLO, Sampling())
+            generator.sample(REQUESTS, Sampling())
 
 
 @needs_vllm

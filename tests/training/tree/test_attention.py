@@ -69,7 +69,7 @@ def test_in_bfloat16_large_scores_are_as_exact_as_in_flash_attention():
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
-@settings(max_examples=4, deadline=None)
+@settings(max_examples=4)
 @given(SEQUENCES, SEQUENCES, WINDOWS)
 def test_flex_attention_gives_the_outputs_of_each_sequence_alone(sequences, cached, window):
     branches, states = grow(sequences, cached)
