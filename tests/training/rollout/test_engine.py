@@ -54,6 +54,21 @@ def count_tokens(engine):
     return seen
 
 
+@pytest.fixture(params=[False, True], ids=["paged", "dense"])
+def gpu_rows(request, monkeypatch):
+    if request.param:
+        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
+    return request.param
+
+
+@pytest.fixture
+def trunks(monkeypatch):
+    """The trunk of each batch that is decoded."""
+    seen, start = [], DecodeBatch.__init__
+    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: seen.append(given[2]) or start(*given))
+    return seen
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sampled_and_scored_logprobs_equal_the_stock_models(family, tmp_path):
     engine = engine_for(make_model(tmp_path, family))
@@ -77,12 +92,10 @@ def test_a_cache_that_overflows_changes_no_sample(llama, cache_bytes):
     assert_stock(llama, cramped)
 
 
-@pytest.mark.parametrize("gpu_rows", [False, True])
-def test_what_the_memory_held_before_changes_no_sample(llama, gpu_rows, monkeypatch):
+@pytest.mark.usefixtures("gpu_rows")
+def test_what_the_memory_held_before_changes_no_sample(llama, monkeypatch):
     start = DecodeBatch.__init__
     monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: start(*given[:-1], given[-1].fill_(torch.nan)))
-    if gpu_rows:
-        monkeypatch.setattr(decoding, "PagedRows", DenseRows)
     completions = [Completion(prompt, 70 - len(prompt) % 40, random.Random(0)) for prompt in prompts()]
     engine_for(llama, max_batch=7).complete(completions, Sampling(), lambda tokens: False)
     assert_stock(llama, completions)
@@ -103,6 +116,11 @@ def test_a_step_that_is_recorded_once_can_be_replayed(family, tmp_path, monkeypa
     completions = complete(engine, [(seed, prompts()[seed % 9]) for seed in range(70)], limit=24)
     assert shapes == [64, 16]
     assert_stock(tmp_path, completions)
+
+
+def test_a_gpus_rows_share_a_multiple_of_8_tokens_and_hold_the_rest(llama, gpu_rows, trunks):
+    assert_stock(llama, complete(engine_for(llama), [(last, [*range(10, 31), last]) for last in (5, 6)]))
+    assert [trunk.shape[3] for trunk in trunks] == [16 if gpu_rows else 21]
 
 
 def test_prompts_with_nothing_in_common_and_of_one_token_are_served(llama):
@@ -158,10 +176,8 @@ def test_top_p_reaches_past_the_first_candidates_of_a_flat_distribution():
     assert len(tokens.unique()) == pytest.approx(900, abs=1)
 
 
-def test_a_long_shared_prompt_is_computed_and_stored_once_however_often_the_cache_fills(llama, monkeypatch):
-    engine, rng, trunks = engine_for(llama, cache_bytes=2 * 384 * 340), random.Random(0), []
-    start = DecodeBatch.__init__
-    monkeypatch.setattr(DecodeBatch, "__init__", lambda *given: trunks.append(given[2]) or start(*given))
+def test_a_long_shared_prompt_is_computed_and_stored_once_however_often_the_cache_fills(llama, trunks):
+    engine, rng = engine_for(llama, cache_bytes=2 * 384 * 340), random.Random(0)
     shared, seen, completions = [rng.randrange(4, 300) for _ in range(300)], count_tokens(engine), []
     for shard in range(5):  # By chance, each shard's prompts share one token more.
         asked = [[*shared, 4 + shard, *(rng.randrange(4, 300) for _ in range(9))] for _ in range(8)]
