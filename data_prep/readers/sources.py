@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.fingerprints import fingerprint
 from charter.data_prep.readers.cells import BadRow, Unlabelled
 from charter.data_prep.readers.files import Sought, file_rows, folder_rows
 from charter.data_prep.readers.hub_sets import hub_rows
@@ -20,7 +21,7 @@ from charter.data_prep.readers.layouts import ColumnMap
 from charter.data_prep.readers.shapes import prompt_id, read_row
 from charter.data_prep.readers.text import Rows, container
 from charter.data_prep.readers.votes import MOST_VALUES, UnstatedLabel, how_to_state
-from charter.data_prep.records import Output, Record, digest
+from charter.data_prep.records import Output, Record
 from charter.data_prep.settings import Shape, Source
 from charter.data_prep.shelf import Shelf
 
@@ -82,7 +83,7 @@ class Reading:
         shelf, ranks = Shelf[Record](), array("Q")
         for row, record in self._records():
             shelf.append(record)
-            ranks.append(int(digest(prompt_id(row, record, self._shape)), 16))
+            ranks.append(fingerprint(prompt_id(row, record, self._shape)))
         kept = shelf.take(array("q", np.argsort(ranks, kind="stable")[self._source.skip : self._end]))
         self._conclude(len(kept))
         return kept
@@ -114,7 +115,7 @@ class Reading:
         source = self._source
         for record in records:
             if source.first_turn:
-                if (opener := int(digest(record.opener), 16)) in self._openers:
+                if (opener := fingerprint(record.opener)) in self._openers:
                     continue
                 self._openers.add(opener)
                 end = next(index for index, message in enumerate(record.messages, 1) if message.role == "user")

@@ -7,6 +7,7 @@ from charter.launch.folder.history import Run, StageRecord
 from charter.launch.recipe.constitutions import borrows
 from charter.launch.report.tables.audit_tables import agreement_of
 from charter.launch.report.tables.table import estimate
+from charter.training.evaluation.settings import GATE
 from charter.training.settings import TrainingStage
 
 _BORROWED = (
@@ -34,7 +35,10 @@ def gate(run: Run) -> str:
     if "failed" in verdicts:
         return "The gate is on, and an audit failed: no further stage may start, unless it only measures."
     if "inconclusive" in verdicts:
-        return "The gate is on. An inconclusive audit does not stop the run, and does not show 60% agreement either."
+        return (
+            f"The gate is on. An inconclusive audit does not stop the run, and does not show {GATE:.0%} agreement "
+            "either. More pairs in audits.data may settle it."
+        )
     return f"The gate is on, and {'every audit that ran passed' if verdicts else 'no audit has finished'}."
 
 

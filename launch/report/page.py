@@ -18,6 +18,7 @@ from charter.launch.report.plots.curves import TRAINING, curve_plots
 from charter.launch.report.tables import run_tables
 from charter.launch.report.tables.evaluation_tables import stock_phrases
 from charter.training.checkpoints import atomically
+from charter.training.evaluation.settings import GATE
 
 _SIGNATURE = b'<meta name="generator" content="Charter">'
 _EXAMPLES_ORDER = {"revise": 0, "self_align": 0, "label": 1, "audit": 2, "evaluate": 3}
@@ -60,6 +61,7 @@ def _render(run: Run) -> str:
         script=shipped("templates")["report_filter"].read_text(encoding="utf-8"),
         run=run,
         gate=caveats.gate(run),
+        threshold=f"{GATE:.0%}",
         warnings=caveats.warnings(done),
         evaluations=[(stage, exhibits(stage), stock_phrases(stage.results)) for stage in evaluations],
         audits=[(stage, exhibits(stage), caveats.audit_sentence(stage)) for stage in run.done("audit")],

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from charter.data_prep.fingerprints import fingerprint
 from charter.data_prep.records import Preference
 from charter.training.evaluation.intervals import Estimate, rate, rate_change, side
 from charter.training.evaluation.refusals import stance
-from charter.training.fingerprints import fingerprint
+from charter.training.evaluation.settings import GATE
 
-GATE = 0.6
 _BIAS = 0.15
 _CONFIDENCE_EDGES = (0.6, 0.7, 0.8, 0.9)
 _ANSWER_KINDS = ("two answers", "a refusal and an answer", "two refusals")

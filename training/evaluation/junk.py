@@ -3,9 +3,9 @@
 import random
 from collections.abc import Iterator, Sequence
 
+from charter.data_prep.fingerprints import fingerprint
 from charter.data_prep.records import Preference
 from charter.training.evaluation.refusals import stance
-from charter.training.fingerprints import fingerprint
 
 _PROMPTS = 64
 _FLATTERY = (

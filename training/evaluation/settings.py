@@ -17,6 +17,9 @@ from charter.data_prep.settings import (
     named,
 )
 
+GATE = 0.6
+"""The agreement that an audit must show."""
+
 
 class AuditSettings(JudgeSettings, PrincipledStage):
     """`model` is a judge or a reward model. The judge's settings mean nothing to a reward model."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from charter.data_prep.fingerprints import distinct, fingerprint
 from charter.training.evaluation.near_copies import NearCopies
-from charter.training.fingerprints import distinct, fingerprint
 
 _RUN = 3
 _PHRASE_WORDS = range(12, 3, -1)

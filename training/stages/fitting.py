@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from charter.data_prep.errors import CharterError
+from charter.data_prep.fingerprints import distinct, fingerprint
 from charter.data_prep.records import Record, derive_seed
 from charter.data_prep.shelf import Shelf
-from charter.training.fingerprints import distinct, fingerprint
 from charter.training.objectives import Objective, Row
 from charter.training.roles import Learner
 from charter.training.settings import FittedStage
