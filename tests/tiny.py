@@ -92,14 +92,14 @@ def end_answers_early(folder, tokens):
     GenerationConfig(eos_token_id=[1, *range(10, 10 + tokens)]).save_pretrained(folder)
 
 
-def stock(folder, reward=False):
+def stock(folder, reward=False, dtype="float32"):
     auto = AutoModelForSequenceClassification if reward else AutoModelForCausalLM
-    return auto.from_pretrained(folder, attn_implementation="eager", dtype=torch.float32).eval()
+    return auto.from_pretrained(folder, attn_implementation="eager", dtype=dtype).eval()
 
 
 def stock_logprobs(model, prompt, answer, temperature=1.0):
     logits = model(torch.tensor([[*prompt, *answer]])).logits[0, len(prompt) - 1 : -1]
-    return (logits / temperature).log_softmax(-1).gather(1, torch.tensor(list(answer))[:, None])[:, 0]
+    return (logits.float() / temperature).log_softmax(-1).gather(1, torch.tensor(list(answer))[:, None])[:, 0]
 
 
 def write_rows(path, rows):

@@ -25,11 +25,10 @@ from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import RolloutSettings, TrainerSettings
 from charter.training.trainer import Trainer
 from charter.training.tree.prefix_tree import Span
-from tests.plain import HEADS, OBJECTIVES, make_rows, plain_loss
+from tests.plain import OBJECTIVES, make_rows
 from tests.tiny import make_model, stock, stock_logprobs
+from tests.training.learners import assert_follows_plain_pytorch, learner_for, plain_step
 
-# With no momentum and a large epsilon, Adam's step is proportional to the gradient, so a wrong scale cannot hide.
-LIKE_SGD = {"lr": 10.0, "eps": 100.0, "betas": (0.0, 0.0), "schedule": "constant", "max_grad_norm": 1.0}
 ASKED = [5, 6, 7, 8, 9, 10, 11, 12], [9, 4, 9]
 TWO_AND_TWO = Layout(trainers=(Seat(0, ()),) * 2, rollout=(Seat(0, ()),) * 2)
 
@@ -47,33 +46,6 @@ def ranks(runtime):
     group, _ = runtime.groups(TWO_AND_TWO)
     yield group
     group.each(Trainer.unload)
-
-
-def learner_for(group, folder, loss="imitation", **changes):
-    settings = TrainerSettings(**{"dtype": "float32", "micro_batch_tokens": 40, **LIKE_SGD, **changes})
-    return Learner(group, "model", ModelSpec(folder, HEADS[loss], settings.dtype), settings)
-
-
-def plain_step(model, loss, rows):
-    optimizer = torch.optim.Adam(model.parameters(), LIKE_SGD["lr"], LIKE_SGD["betas"], LIKE_SGD["eps"])
-    optimizer.zero_grad()
-    value = plain_loss(loss, model, rows)
-    value.backward()
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), LIKE_SGD["max_grad_norm"])
-    optimizer.step()
-    return value.item(), norm.item()
-
-
-def assert_follows_plain_pytorch(group, folder, loss, counts, **changes):
-    reward = HEADS[loss] == "score"
-    make_model(folder / "start", reward=reward)
-    learner, plain = learner_for(group, folder / "start", loss, **changes), stock(folder / "start", reward)
-    for count in counts:
-        rows = make_rows(loss, count)
-        metrics = learner.step(OBJECTIVES[loss], rows, 1, 1)
-        assert (metrics["loss"], metrics["grad_norm"]) == pytest.approx(plain_step(plain, loss, rows), 1e-4, 1e-6)
-    learner.export(folder / "end")
-    torch.testing.assert_close(stock(folder / "end", reward).state_dict(), plain.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("loss", OBJECTIVES)
