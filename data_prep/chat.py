@@ -2,15 +2,17 @@
 
 import re
 import secrets
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, compress, count
+from operator import ne
 from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
 from charter.configs import shipped
 from charter.data_prep.errors import CharterError
+from charter.data_prep.long_texts import encode_in_parts
 from charter.data_prep.records import Message, assistant, system, user
 
 if TYPE_CHECKING:
@@ -25,9 +27,10 @@ _BRACKETED = re.compile(r"<+[^\s<>]+>+|\[[^\s\[\]]+\]")
 _PROBE = [system("RULES"), user("QUESTION"), assistant("ANSWER"), user("NEXT")]
 
 
-def shared_length(*sequences: Sequence[Hashable]) -> int:
+def shared_length(first: Sequence[object], *others: Sequence[object]) -> int:
     """The length of the prefix that all the sequences have in common."""
-    return sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False)))
+    differences = (next(compress(count(), map(ne, first, other)), len(other)) for other in others)
+    return min([len(first), *differences])
 
 
 def _any_of(specials: Sequence[str], markers: Sequence[str] = ()) -> re.Pattern[str]:
@@ -179,4 +182,4 @@ class ChatFormat:
             lead, whole = encode("\n"), encode("\n" + text)
             if whole[: len(lead)] == lead:
                 return whole[len(lead) :]
-        return encode(text)
+        return encode(text) if quoted else encode_in_parts(self.tokenizer, self._special, text)

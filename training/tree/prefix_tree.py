@@ -4,6 +4,8 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from charter.data_prep.chat import shared_length
+
 _ROOT = -1
 
 
@@ -42,7 +44,8 @@ class PrefixTree:
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
+        self._runs: dict[tuple[int, int], list[int]] = {}
+        """The nodes that each branch added, by the node that it grew from and its first token."""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -50,19 +53,20 @@ class PrefixTree:
     def match(self, sequence: Sequence[int]) -> list[int]:
         """The nodes of the longest prefix of `sequence` that is in the tree."""
         path: list[int] = []
-        node = _ROOT
-        for token in sequence:
-            node = self._children.get((node, token), _ROOT)
-            if node == _ROOT:
-                break
-            path.append(node)
+        while len(path) < len(sequence) and (run := self._runs.get(_fork(path, sequence))):
+            ahead = sequence[len(path) : len(path) + len(run)]
+            held = self.tokens[run[0] : run[0] + len(ahead)]
+            path += run[: len(held) if held == ahead else shared_length(held, ahead)]
         return path
 
     def add(self, sequence: Sequence[int]) -> Branch:
         path = self.match(sequence)
-        start = len(path)
-        for token in sequence[start:]:
-            self._children[path[-1] if path else _ROOT, token] = len(self.tokens)
-            path.append(len(self.tokens))
-            self.tokens.append(token)
-        return Branch(path, start)
+        run = list(range(len(self), len(self) + len(sequence) - len(path)))
+        if run:
+            self._runs[_fork(path, sequence)] = run
+            self.tokens += sequence[len(path) :]
+        return Branch(path + run, len(path))
+
+
+def _fork(path: list[int], sequence: Sequence[int]) -> tuple[int, int]:
+    return path[-1] if path else _ROOT, sequence[len(path)]
