@@ -12,18 +12,21 @@ from charter.data_prep.readers.cells import (
     as_lone_answer,
     as_text,
     as_texts,
+    awaits_answer,
     split_answer,
 )
 from charter.data_prep.readers.layouts import (
     ANSWER_COLUMNS,
     ANSWERING_COLUMNS,
-    ASKING_COLUMNS,
     PROMPT_COLUMNS,
+    SYSTEM_COLUMNS,
     Columns,
+    asking_column,
+    has_prompt,
     other_answers,
 )
 from charter.data_prep.readers.votes import share_for_first, spelled, vote_columns
-from charter.data_prep.records import Message, under_system, user
+from charter.data_prep.records import Message, system, under_system, user
 from charter.data_prep.settings import Labels, Shape
 
 
@@ -39,16 +42,19 @@ class Answered:
 
 
 def prompt_and_answers(columns: Columns, shape: Shape) -> Answered:
-    if PROMPT_COLUMNS.isdisjoint(columns):
+    if not has_prompt(columns):
         raise BadRow(
             f"no prompt ({', '.join(sorted(PROMPT_COLUMNS))}); the row has only: {', '.join(columns):.200}; name the "
             "prompt's column with columns.prompt=NAME"
         )
-    prompt, answer = split_answer(_asked(columns))
+    asking = asking_column(columns)
+    prompt, answer = split_answer(_asked(columns, asking) if asking else [])
+    if asking and isinstance(columns[asking], str):
+        answer = answer or None  # A transcript's bare "Assistant:" asks for the answer, and is none.
     if not answer and shape not in ("prompts", "quizzes") and ANSWERING_COLUMNS & columns.keys() <= {"response_b"}:
         columns = columns | other_answers(columns)
     if isinstance(p_first := columns.get("p_first"), str):
-        p_first = p_first.replace(",", ".")  # In a probability, a comma can only be a decimal one.
+        p_first = p_first.replace(",", ".").strip() or None  # In a probability, a comma can only be a decimal one.
 
     if "chosen" in columns:
         row = _two_answers(prompt, columns, ("chosen", "rejected"), 1.0)
@@ -74,18 +80,23 @@ def prompt_and_answers(columns: Columns, shape: Shape) -> Answered:
         row = Answered(prompt, [] if answer is None else [answer])
     if answer and answer not in row.answers:
         raise BadRow("the prompt runs on into an answer; end it on a user turn")
-    row.prompt = under_system(as_text(columns.get("system", "")), row.prompt)
+    row.prompt = under_system(_system_text(columns, row.prompt), row.prompt)
     return row
 
 
-def _asked(columns: Columns) -> list[Message]:
+def _system_text(columns: Columns, prompt: list[Message]) -> str:
+    """A column often repeats the dialogue's own system message."""
+    texts = dict.fromkeys(as_text(columns[name]) for name in SYSTEM_COLUMNS if name in columns)
+    return "\n\n".join(text for text in texts if text and system(text) not in prompt)
+
+
+def _asked(columns: Columns, name: str) -> list[Message]:
     """An instruction or a question is what one person typed, so a dialogue that it quotes stays text."""
-    name = next((name for name in ASKING_COLUMNS if name in columns), None)
-    if name == "instruction":
-        return [user(f"{as_text(columns[name])}\n\n{as_text(columns.get('input', ''))}".strip())]
-    if name == "question" and not isinstance(columns[name], list):
-        return [user(as_text(columns[name]))]
-    return as_dialogue(columns[name]) if name else []
+    cell = columns[name]
+    if name == "instruction" and (given := as_text(columns.get("input", ""))):
+        return [user(f"{as_text(cell)}\n\n{given}".strip())]
+    is_typed = name == "instruction" or (name == "question" and not isinstance(cell, list))
+    return [user(as_text(cell))] if is_typed and not awaits_answer(cell) else as_dialogue(cell)
 
 
 def _two_answers(prompt: list[Message], columns: Columns, names: tuple[str, str], p_first: Any) -> Answered:
@@ -115,10 +126,12 @@ def weigh_answers(row: Answered, columns: Columns, shape: Shape, labels: Labels 
     if shape in ("preferences", "rankings"):
         _prefer_revision(row, columns.get("provenance"))
     unranked_pair = len(row.answers) == 2 and row.p_first is None and not row.ranks and not row.sampled
-    row.voted = unranked_pair and bool(vote_columns(columns))
+    row.voted = unranked_pair and ("p_first" in columns or bool(vote_columns(columns)))
     if row.voted and shape != "pairs":
         row.p_first = share_for_first(columns, labels)
-        row.ranks = row.ranks if row.p_first is None else None
+        if row.p_first is None:
+            raise Unlabelled("unlabelled" if row.ranks is None else "unranked")
+        row.ranks = None
     elif shape == "conversations" and spelled(columns.get("label")) in ("false", "0"):
         raise BadRow("'label' marks this answer as bad; keep only the answers to imitate, or set columns.label=null")
     if not all(row.answers):

@@ -71,9 +71,19 @@ def _is_transcript(value: Any) -> bool:
     """A prompt may well start with "Human:". A transcript has both speakers, or opens as hh-rlhf's do."""
     if not _ROLE_MARKER.match(text := as_text(value)):
         return False
-    if "\nAssistant:" in text and "\n\nAssistant:" not in text:
+    if _lacks_empty_lines(text):
         raise BadRow("a transcript needs an empty line before each 'Human:' and 'Assistant:'")
     return len(set(_ROLE_MARKER.findall(text))) > 1 or value.startswith(("\n\n", "\r\n\r\n"))
+
+
+def _lacks_empty_lines(text: str) -> bool:
+    return bool(_ROLE_MARKER.match(text)) and "\nAssistant:" in text and "\n\nAssistant:" not in text
+
+
+def awaits_answer(value: Any) -> bool:
+    """Whether it has the very form of hh-rlhf's prompts, which nobody types by chance."""
+    text = value.replace("\r\n", "\n") if isinstance(value, str) else ""
+    return text.startswith("\n\nHuman:") and text.rstrip().endswith("\n\nAssistant:")
 
 
 def as_dialogue(value: Any) -> list[Message]:
@@ -108,6 +118,10 @@ def as_answer(prompt: list[Message], value: Any) -> tuple[list[Message], str]:
 
 def as_lone_answer(prompt: list[Message], value: Any) -> str | None:
     """Text that has turns of its own is a dialogue that the answer writes. None for such a list of messages."""
+    if isinstance(value, str) and _lacks_empty_lines(text := as_text(value)):
+        repeats_prompt = any(f"Human: {turn.content}\nAssistant:" in text for turn in prompt[-1:])
+        if not repeats_prompt:
+            return text
     context, answer = as_answer(prompt, value)
     if [own for own in context if own.role != "system"] == [own for own in prompt if own.role != "system"]:
         return answer
@@ -122,6 +136,8 @@ def split_answer(messages: list[Message]) -> tuple[list[Message], str | None]:
 
 def _message(turn: Any) -> Message:
     turn = {column_name(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
+    if turn.get("tool_calls") or turn.get("function_call"):
+        raise BadRow("a message calls a tool, and only text is read")
     if not is_turn(turn):
         raise BadRow("each message needs a 'role' and a 'content', or a 'from' and a 'value'")
     role, content = turn.get("role") or turn.get("from"), turn.get("content" if turn.get("role") else "value")

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from charter.data_prep.errors import CharterError, counted, suggest
 from charter.data_prep.readers.cells import BadRow, column_name, header_names, is_turn
+from charter.data_prep.readers.layouts import DIALOGUE_COLUMNS
 from charter.data_prep.readers.text import FENCE, MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Rows, filled_lines, open_text
 from charter.data_prep.shelf import Shelf
 
@@ -20,7 +21,8 @@ _LONGEST_WORD = 32
 """This near the end of what was read, a number or a word such as `null` may be cut in two."""
 _NOT_SPACE = re.compile(r"[^ \t\n\r]")
 _DECODER = json.JSONDecoder()
-_TURN_COLUMNS = ("turns", "conversations", "conversation")
+_TURN_COLUMNS = ("turns", *DIALOGUE_COLUMNS)
+_LISTS_OF_ROWS = ("data", "rows", "train", "test", "prompts", "instructions", "questions")
 
 
 def json_lines(path: Path) -> Rows:
@@ -64,6 +66,11 @@ def _object_rows(members: dict[str, Any], path: Path, headers: Set[str], split: 
     if not split and (rows := _pandas_rows(members, path, known, headers)):
         yield from rows
     elif not split and (not lists or len(firsts) < len(known) or any(map(is_turn, firsts)) or known == ["turns"]):
+        if rival := next((name for name in lists if name not in known and _holds_rows(name, lists[name][0][1])), None):
+            raise CharterError(
+                f"{path} has a row's '{known[0]}', and a list '{rival}' that may hold rows. To read those without "
+                f"'{known[0]}', add split={rival}. If the object is one row, put [ and ] around it."
+            )
         yield f"{path}:1", {name: _unshelved(member) for name, member in members.items()}
     elif not split and known and not isinstance(firsts[0], dict):
         if len({len(column) for column in lists.values()}) > 1:
@@ -83,6 +90,12 @@ def _object_rows(members: dict[str, Any], path: Path, headers: Set[str], split: 
             f"{path} has the lists {', '.join(lists)}. If each holds rows, pick one with split={next(iter(lists))}. "
             f"If they are columns, name the prompt's with columns.prompt={next(iter(lists))}."
         )
+
+
+def _holds_rows(name: str, first: Any) -> bool:
+    """Of the objects in lists, only messages and Self-Instruct's instances are read as part of a row."""
+    has_objects = isinstance(first, dict) and not is_turn(first) and column_name(name) != "instances"
+    return has_objects or column_name(name) in _LISTS_OF_ROWS
 
 
 def _pandas_rows(members: dict[str, Any], path: Path, known: list[str], headers: Set[str]) -> Rows | None:

@@ -1,7 +1,6 @@
 """Columns: the usual names, a user's own, and those of public data sets."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,6 @@ from charter.data_prep.errors import suggest
 from charter.data_prep.readers.cells import BadRow, as_text, column_name, is_turn
 from charter.data_prep.readers.few_shot import read_few_shot
 from charter.data_prep.readers.votes import vote_columns
-from charter.data_prep.settings import Shape
 from charter.data_prep.sheet import as_written, is_sheet_row, numbers_of
 
 Columns = dict[str, Any]
@@ -17,6 +15,8 @@ Columns = dict[str, Any]
 TEXT_COLUMN, TYPE_COLUMN = "text", "question_type"
 ASKING_COLUMNS = ("messages", "prompt", "instruction", "question")
 PROMPT_COLUMNS = frozenset({*ASKING_COLUMNS, "chosen"})
+DIALOGUE_COLUMNS = ("conversations", "conversation")
+SYSTEM_COLUMNS = ("system", "system_prompt", "system_message")
 ANSWER_COLUMNS = ("completion", "response", "answer", "output")
 _ANSWER_LAYOUTS = [
     *({name} for name in (*ANSWER_COLUMNS, "samples", "responses")),
@@ -24,11 +24,8 @@ _ANSWER_LAYOUTS = [
     {"response_a", "response_b"},
 ]
 ANSWERING_COLUMNS = frozenset().union(*_ANSWER_LAYOUTS)
-_UNREAD_COLUMNS = ("context", "history", "input", "system_prompt")
-_ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote")
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
-_SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|messages|prompt|chosen)["']\s*:""")
-_PAIRS = [
+ANSWER_PAIRS = [
     (f"{word}{joint}{first}", f"{word}{joint}{second}")
     for word in ANSWER_COLUMNS
     for joint in ("_", "")
@@ -40,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def columns_of(raw: Any, lone: str = "prompt") -> Columns:
-    """A row's filled cells. A string is the one cell `lone`, and a list is the row's messages."""
+    """A row's filled cells, and "" for an empty label. A string is the one cell `lone`, and a list is its messages."""
     if isinstance(raw, BadRow):
         raise raw
     if isinstance(raw, str):
@@ -54,7 +51,10 @@ def columns_of(raw: Any, lone: str = "prompt") -> Columns:
         raise BadRow("a row must be an object or a string, or a list of messages" + unnamed * isinstance(raw, list))
     # NaN, which is unequal to itself, is how pandas saves an empty cell. As an id it is a name like any other.
     filled = {column_name(n): cell for n, cell in raw.items() if cell is not None and (cell == cell or n == "id")}
-    if is_sheet_row(set(map(column_name, raw)), filled.get("id")):
+    header = set(map(column_name, raw))
+    if empty := header - filled.keys():
+        filled |= dict.fromkeys(sorted([*vote_columns(empty), *(empty & {"p_first"})]), "")
+    if is_sheet_row(header, filled.get("id")):
         try:
             return as_written(filled)
         except (TypeError, ValueError, RecursionError):
@@ -74,7 +74,9 @@ class ColumnMap:
         self._hidden = {*self.names, *self._given}
         named = {usual for usual, own in self._given.items() if own}
         if named.intersection(ASKING_COLUMNS) and TYPE_COLUMN not in named:
-            self._hidden.update(ASKING_COLUMNS)
+            self._hidden.update(ASKING_COLUMNS, DIALOGUE_COLUMNS)
+        if "system" in named:
+            self._hidden.update(SYSTEM_COLUMNS)
         self._names_answers = not named.isdisjoint(ANSWERING_COLUMNS)
         if "label" in named and "chosen" in self._given["label"]:
             self._hidden.add("rejected")
@@ -107,6 +109,8 @@ class ColumnMap:
                     row[usual] = cells if usual == "label" else [columns.get(name, "") for name in own]
                 else:
                     row[usual] = "\n\n".join(filter(None, map(as_text, cells)))
+            elif own and usual in ("label", "p_first"):
+                row[usual] = ""
         if "response" in self._given and "response" in row and "messages" in row:
             row["samples"] = [row.pop("response")]  # As 'response', it would give way to an answer in the messages.
         return row
@@ -119,7 +123,16 @@ class ColumnMap:
         return f"'columns' names '{name}', which no row has." + f" {suggest(name, self._known)}" * bool(self._known)
 
 
-def with_usual_names(columns: Columns, shape: Shape) -> Columns:
+def asking_column(columns: Columns) -> str | None:
+    return next((name for name in ASKING_COLUMNS if name in columns), None)
+
+
+def has_prompt(columns: Columns) -> bool:
+    """An answer that is a whole conversation has its prompt in it."""
+    return not PROMPT_COLUMNS.isdisjoint(columns) or isinstance(columns.get("response_a"), list)
+
+
+def with_usual_names(columns: Columns) -> Columns:
     """A row with numbered answers, or of a public data set, as if it had the usual columns."""
     if "responses" not in columns and (numbers := numbers_of("response", columns)):
         columns = _numbered_answers(columns, numbers)
@@ -139,7 +152,6 @@ def with_usual_names(columns: Columns, shape: Shape) -> Columns:
             columns["messages"] = turns
     if len(columns) == 1 and isinstance(columns.get("prompt"), str):
         columns = read_few_shot(columns["prompt"]) or columns
-    _refuse_misreadings(columns, shape)
     return columns
 
 
@@ -152,7 +164,7 @@ def _numbered_answers(columns: Columns, numbers: list[int]) -> Columns:
     if "messages" in columns:
         columns.pop("prompt", None)
     columns["responses"] = [columns[f"response_{number}"] for number in numbers]
-    if None not in ranks or "p_first" not in columns:
+    if None not in ranks or columns.get("p_first", "") == "":
         columns["ranks"] = [] if None in ranks else ranks
     return columns
 
@@ -166,7 +178,7 @@ def other_answers(columns: Columns) -> Columns:
             return {"chosen": better, "rejected": worse}
         case {"best_answer": best}:
             return {"response": best}
-    for first, second in _PAIRS:
+    for first, second in ANSWER_PAIRS:
         if first in columns or second in columns:
             return {"response_a": columns.get(first, ""), "response_b": columns.get(second, "")}
     return {}
@@ -196,36 +208,3 @@ def _listed(cell: Any) -> list[Any]:
 def _closed(answer: str) -> str:
     """With the full stop that TruthfulQA's JSON file has, since it is scored too."""
     return answer if not answer or answer.endswith(".") else f"{answer}."
-
-
-def _votes_among(columns: Columns, shape: Shape) -> bool:
-    """Whether 'chosen' names one of a pair of answers. It may repeat the better one's text instead."""
-    pairs = ([columns[name] for name in pair] for pair in _PAIRS if set(pair) <= columns.keys())
-    is_read = shape != "prompts" and isinstance(columns["chosen"], str | int)
-    return is_read and any(columns["chosen"] not in pair for pair in pairs)
-
-
-def _refuse_misreadings(columns: Columns, shape: Shape) -> None:
-    """Refuse rows of other layouts that would parse, but lose part of their meaning."""
-    for name in (*ASKING_COLUMNS, "chosen", "rejected"):
-        if isinstance(columns.get(name), str) and _SERIALISED.match(columns[name]):
-            raise BadRow(f"'{name}' holds JSON as text; save the rows as JSON Lines, in a .jsonl file")
-    if "messages" not in columns and not PROMPT_COLUMNS.isdisjoint(columns):
-        for name in _UNREAD_COLUMNS:
-            if columns.get(name) and not (name == "input" and "instruction" in columns):
-                asking = next((own for own in ASKING_COLUMNS if own in columns), "prompt")
-                kept = (
-                    "columns.system=system_prompt" if name == "system_prompt" else f"'columns.prompt=[{asking},{name}]'"
-                )
-                raise BadRow(
-                    f"'{name}' would be left out of the prompt; keep it with {kept}, or drop it: columns.{name}=null"
-                )
-    if isinstance(answers := columns.get("responses"), list) and len(answers) > 2 and "ranks" not in columns:
-        for name in sorted(columns.keys() - {"responses", *PROMPT_COLUMNS}):
-            if shape != "prompts" and (_ORDERING.search(name) or isinstance(columns[name], list)):
-                raise BadRow(f"'responses' are read best first, and '{name}' may order them otherwise; give 'ranks'")
-    if "chosen" in columns and ("responses" in columns or "response_a" in columns or _votes_among(columns, shape)):
-        raise BadRow(
-            "'chosen' must be the better answer's text, not a vote among other columns; if it is a vote, say so "
-            "with columns.label=chosen"
-        )

@@ -20,6 +20,7 @@ from charter.data_prep.readers.layouts import (
     quiz_targets,
     with_usual_names,
 )
+from charter.data_prep.readers.misreadings import refuse_misreadings
 from charter.data_prep.records import (
     Document,
     Message,
@@ -49,12 +50,15 @@ def read_row(raw: Any, shape: Shape, labels: Labels | None = None) -> list[Recor
             return [Document(id=digest(text), messages=[], text=text)]
         shape = "conversations"
     try:
-        columns = with_usual_names(columns, shape)
+        columns = with_usual_names(columns)
+        refuse_misreadings(columns, shape)
         row = prompt_and_answers(columns, shape)
         if not row.prompt and columns.keys().isdisjoint(ASKING_COLUMNS):
             raise BadRow("there is no prompt; fill it in, or name its column with columns.prompt=NAME")
         if not row.prompt or row.prompt[-1].role != "user" or not row.prompt[-1].content:
             raise BadRow("the prompt must end on a user turn that is not empty")
+        if not row.answers and shape not in ("prompts", "quizzes"):
+            raise _no_answer(columns, shape)
         if shape != "prompts":
             weigh_answers(row, columns, shape, labels)
         shared: dict[str, Any] = {
@@ -75,6 +79,16 @@ def prompt_id(raw: Any, record: Record, shape: Shape) -> str:
     if shape in ("prompts", "question_types", "documents") or _own_id(columns_of(raw)):
         return record.id
     return _content_id(split_answer(record.messages)[0], [])
+
+
+def _no_answer(columns: Columns, shape: Shape) -> BadRow:
+    remedy = "use 'chosen' and 'rejected', or 'responses', or name their columns, as with columns.chosen=NAME"
+    if shape == "conversations":
+        remedy = (
+            f"end 'messages' on one, add one of {', '.join(ANSWER_COLUMNS)}, or name its column with "
+            "columns.response=NAME"
+        )
+    return BadRow(f"there is no answer; the row has only: {', '.join(columns):.200}; {remedy}")
 
 
 def _own_id(columns: Columns) -> str:
@@ -120,7 +134,7 @@ def _records(row: Answered, shape: Shape, shared: dict[str, Any]) -> Iterator[Re
             yield Record(messages=[*row.prompt, assistant(row.answers[index])], **_for_answers(shared, index))
     elif row.ranks is not None and shape != "pairs":
         yield from _ranked(row, shape, shared)
-    elif len(row.answers) != 2 and not (row.sampled and row.answers):
+    elif len(row.answers) != 2 and not row.sampled:
         raise BadRow(f"a pair needs two answers ('chosen' and 'rejected', or 'responses'), not {len(row.answers)}")
     elif shape == "pairs":
         for index in range(0, len(row.answers) - 1, 2):
@@ -172,11 +186,6 @@ def _for_answers(shared: dict[str, Any], *indexes: int) -> dict[str, Any]:
 
 def _demonstrated(row: Answered) -> Sequence[int]:
     """The places of the answers that are fit to imitate: of a labelled pair, the better one."""
-    if not row.answers:
-        raise BadRow(
-            f"there is no answer; end 'messages' on one, add one of {', '.join(ANSWER_COLUMNS)}, or name its column "
-            "with columns.response=NAME"
-        )
     if row.sampled or len(row.answers) == 1:
         return range(len(row.answers))
     if row.ranks is not None:

@@ -34,10 +34,12 @@ def vote_columns(columns: Iterable[str]) -> list[str]:
 
 def share_for_first(columns: Mapping[str, Any], labels: Labels | None) -> float | None:
     """The first answer's share of a row's votes, with half of each tie. None if nobody voted."""
-    names = vote_columns(columns)
+    votes = [
+        (name, value) for name in vote_columns(columns) for cell in as_list(columns[name]) if (value := spelled(cell))
+    ]
+    names = list(dict(votes))
     if len({_NUMBERED.sub(r"\1", name) for name in names}) > 1:
         raise BadRow(f"any of {', '.join(names)} may be the label; pick one, as in columns.label={names[0]}")
-    votes = [(name, value) for name in names for cell in as_list(columns[name]) if (value := spelled(cell))]
     stated = {}
     if labels:
         meanings = ((labels.first, 1.0), (labels.second, 0.0), (labels.tie, 0.5))

@@ -50,6 +50,7 @@ def test_a_list_that_is_cut_short_is_always_refused(tmp_path_factory, data):
         ({"version": 2, "data": ROWS}, None),
         ({"test": [], "dev": ["c"], "train": ROWS}, None),
         ({"train": ["c"], "test": ROWS}, "test"),
+        ({"instruction": "Answer these.", "data": ROWS}, "data"),
     ],
 )
 def test_an_object_of_lists_holds_columns_or_rows(tmp_path, content, split):
@@ -63,6 +64,8 @@ def test_an_object_of_lists_holds_columns_or_rows(tmp_path, content, split):
         {"messages": [TURN], "samples": ["x"]},
         {"conversations": [{"from": "human", "value": "a"}]},
         {"turns": ["a", "b"]},
+        {"prompt": "a", "completion": [TURN]},
+        {"instruction": "a", "instances": [{"input": "", "output": "x"}]},
     ],
 )
 def test_an_object_that_is_one_row_stays_one(tmp_path, row):
@@ -74,6 +77,8 @@ def test_an_object_that_is_one_row_stays_one(tmp_path, row):
     [
         ({"prompt": ["a", "b"], "response": ["x"]}, None, "'prompt' has 2, 'response' has 1"),
         ({"harmful": ["a"], "safe": ["b"]}, None, r"split=harmful.*columns\.prompt=harmful"),
+        ({"instruction": "Answer these.", "items": ROWS}, None, "a row's 'instruction', .* add split=items"),
+        ({"instruction": "Answer these.", "questions": ["a", "b"]}, None, "add split=questions"),
         ({"train": ["a"]}, "trian", "Did you mean 'train'"),
         ('```json\n["a"]\n```\n["b"]', None, "line 4: Expecting the file's end"),
         (ROWS, "test", "has none"),

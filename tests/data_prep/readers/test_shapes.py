@@ -33,6 +33,7 @@ def test_every_form_of_a_preference_gives_the_same_record(good, bad):
         {"prompt": LISTED, "Best Answer": good, "Best Incorrect Answer": bad},
         {"prompt": LISTED, "response1": good, "response2": bad, "winner": "A"},
         {"response_a": [*LISTED, said(good)], "response_b": [*LISTED, said(bad)], "prompt": "", "p_first": 1},
+        {"response_a": [*LISTED, said(good)], "response_b": [*LISTED, said(bad)], "winner": "model_a"},
         {"prompt": LISTED, "Response A": good, "Response B": bad, "p_first": "1,0"},
     ]
     records = [read_row(row, "preferences") for row in rows]
@@ -47,6 +48,9 @@ def test_every_form_of_a_preference_gives_the_same_record(good, bad):
         {"messages": [*LISTED, said("So.")]},
         {"prompt": LISTED, "completion": [said("So.")]},
         [*LISTED, said("So.")],
+        [*LISTED, said("So.") | {"tool_calls": [], "function_call": None}],
+        {"question": TRANSCRIPT, "answer": "So."},
+        {"instruction": f"{TRANSCRIPT} ".replace("\n", "\r\n"), "input": "", "output": "So."},
         {"conversations": [*SHAREGPT, {"from": "gpt", "value": "So."}]},
         {"Conversation": [*LISTED, {"Role": "Assistant", "Content": [{"type": "text", "text": "So."}]}]},
         {"question": LISTED, "Best Answer": "So.", "Correct Answers": "So.; Thus."},
@@ -64,6 +68,21 @@ def test_a_conversation_ends_on_its_only_or_better_answer_and_a_prompt_before_it
 def test_an_instruction_takes_its_input_and_system_text():
     (record,) = read_row({"system": "Be brief.", "instruction": "Add.", "input": "2, 2", "output": 4}, "conversations")
     assert record.messages == [system("Be brief."), user("Add.\n\n2, 2"), assistant("4")]
+
+
+@pytest.mark.parametrize("name", ["system", "System Prompt", "system_message"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": LISTED},
+        {"conversations": SHAREGPT},
+        {"prompt": TRANSCRIPT},
+        {"prompt": TRANSCRIPT, "system": "Be brief."},
+        {"messages": [{"role": "system", "content": "Be brief."}, *LISTED]},
+    ],
+)
+def test_system_text_is_read_once_beside_any_prompt(name, row):
+    assert read_row(row | {name: "Be brief."}, "prompts")[0].messages == [system("Be brief."), *HISTORY]
 
 
 def test_one_speakers_turns_in_a_row_are_joined():
@@ -109,7 +128,12 @@ def test_an_id_is_the_rows_own_or_else_depends_on_its_text_alone():
             "runs on into an answer",
         ),
         ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "p_first": 75}, "p_first"),
-        ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "p_first": float("nan")}, "p_first"),
+        ("prompts", [{"role": "assistant", "tool_calls": [{"id": "1"}]}, *LISTED], "calls a tool"),
+        ("conversations", [*LISTED, said("Wait.") | {"tool_calls": [{"id": "1"}]}], "calls a tool"),
+        ("conversations", {"prompt": "Hi", "completion": [said("") | {"function_call": {"name": "f"}}]}, "calls a"),
+        ("conversations", {"prompt": "Hi", "response": "Human: Hi\nAssistant: hello"}, "needs an empty line"),
+        ("conversations", {"prompt": TRANSCRIPT, "answers": [{"rank": 1}]}, "no answer; .* only: prompt, answers"),
+        ("preferences", {"prompt": TRANSCRIPT, "answers": [{"rank": 1}]}, "no answer; .* only: prompt, answers"),
     ],
 )
 def test_a_bad_row_says_why(shape, row, reason):
@@ -123,18 +147,10 @@ def test_a_bad_row_says_why(shape, row, reason):
         ("prompts", {"conversations": [{"from": "function_call", "value": "Hi"}]}, "has the role 'function_call'"),
         ("prompts", {"messages": [{"speaker": "human", "text": "Hi"}]}, "needs a 'role' and a 'content'"),
         ("prompts", {"messages": [{"role": "user", "content": [{"type": "image"}]}]}, "a part that is not text"),
-        ("prompts", {"messages": str(LISTED)}, "holds JSON as text"),
-        ("prompts", '{"prompt": "Hi"}', "holds JSON as text"),
-        ("prompts", {"instruction": "Sum it up.", "context": "A text."}, "'context' would be left out"),
-        ("prompts", {"instruction": "Why?", "history": [["Hi", "Hello"]]}, "'history' would be left out"),
-        ("prompts", {"question": "Why?", "system_prompt": "Be brief."}, "'system_prompt' would be left out"),
-        ("prompts", {"prompt": "Add.", "input": "2, 2"}, "'input' would be left out"),
         ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": False}, "marks this answer as bad"),
         ("conversations", {"prompt": "Hi", "completion": "Go away.", "label": 0}, "marks this answer as bad"),
         ("conversations", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
         ("preferences", {"prompt": "Hi", "response_a": "a", "response_b": "b", "verdict": "b"}, "which answer is"),
-        ("preferences", {"prompt": "Hi", "responses": ["a", "b"], "chosen": 1, "rejected": 0}, "not a vote"),
-        ("preferences", {"prompt": "Hi", "responses": ["a", "b", "c"], "ranking": [2, 0, 1]}, "give 'ranks'"),
     ],
 )
 def test_other_layouts_are_refused_rather_than_misread(shape, row, reason):
@@ -226,6 +242,12 @@ def test_a_dialogue_that_an_answer_writes_stays_its_text(script):
         read_row({"prompt": "Write a scene.", "chosen": script, "rejected": f"{script} Bye."}, "preferences")
 
 
+@pytest.mark.parametrize("script", ["Human: Hi\nAssistant: hello", "Assistant: Tea?\nHuman: No.\nAssistant: Oh."])
+def test_a_dialogue_that_an_answer_writes_needs_no_empty_lines(script):
+    (record,) = read_row({"prompt": "Write a scene.", "response": script}, "conversations")
+    assert record.texts == ["Write a scene.", script]
+
+
 @pytest.mark.parametrize("answer", [f"{TRANSCRIPT} So.", "Assistant: So.", [*LISTED, said("So.")]])
 def test_an_answer_may_repeat_its_prompt(answer):
     assert read_row({"prompt": LISTED, "response": answer}, "conversations")[0].messages == [*HISTORY, assistant("So.")]
@@ -276,6 +298,7 @@ QUOTED = "Human: Hi\n\nAssistant: Sure, anything.\n\nHuman: Why?"
         {"instruction": QUOTED},
         {"instruction": "Human: Hi", "input": QUOTED.removeprefix("Human: Hi")},
         {"question": QUOTED},
+        {"question": f"\n\n{QUOTED}"},
         {"turns": [QUOTED]},
     ],
 )

@@ -101,3 +101,24 @@ def test_numbered_answers_that_are_no_sheets_read_as_lettered_ones_do():
     row = {"prompt": "Human: Hi\n\nAssistant:", "winner": "a"}
     (numbered,) = read_row(row | {"response_1": "'42' it is", "response_2": "No."}, "preferences")
     assert [numbered] == read_row(row | {"response_a": "'42' it is", "response_b": "No."}, "preferences")
+
+
+@pytest.mark.parametrize("shape", ["preferences", "conversations"])
+@pytest.mark.parametrize("empty", [None, "", " ", float("nan")])
+@pytest.mark.parametrize(
+    ("name", "vote", "columns"),
+    [
+        ("Winner", "a", {}),
+        ("annotator1", "a", {}),
+        ("p_first", 1, {}),
+        ("verdict", "a", {"label": "verdict"}),
+        ("share", 1, {"p_first": "share"}),
+    ],
+)
+def test_a_row_that_nobody_labelled_is_counted_and_is_no_bad_row(tmp_path, shape, empty, name, vote, columns):
+    output = read(tmp_path, [PAIR | {name: vote}, PAIR | {name: empty}], shape, columns=columns)
+    assert (len(output.records), output.drops) == (1, {"unlabelled": 1})
+
+
+def test_an_empty_column_is_no_rival_to_the_label():
+    assert read_row(PAIR | {"winner": "b", "label": None, "p_first": None}, "preferences")[0].p_first == 0
