@@ -1,8 +1,10 @@
 """A Hub data set's rows. `datasets` finds a split's files, but would retype their text, so Charter reads them."""
 
 import os
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel
@@ -40,17 +42,19 @@ def hub_rows(source: Source, sought: Sought, most_bytes: float) -> Rows:
             raise NotDownloaded(f"{name} is a large download. Run `charter fetch` first.")
         with asking_the_hub(failure):
             path = Path(download())
-        if container(file) in READERS.keys() - {".txt"}:
+        if container(file) in READERS:
             yield from file_rows(path, sought)
         else:
             yield from _loaded(path, listing.loader)
 
 
 def _listing(name: str, data_dir: str | None, failure: str) -> _Listing:
-    """It is kept beside the Hub's cache, for nodes with no network, and because `datasets` is slow to import."""
+    """It is kept in the Hub's cache, for nodes with no network, and because `datasets` is slow to import."""
     from huggingface_hub import auth_check, constants, dataset_info
+    from huggingface_hub.file_download import repo_folder_name
 
-    path = Path(constants.HF_ASSETS_CACHE, "charter", f"{digest(name, data_dir)}.json")
+    folder = Path(constants.HF_HUB_CACHE, repo_folder_name(repo_id=name, repo_type="dataset"))
+    path = folder / f"charter-{digest(name, data_dir)}.json"
     kept = _Listing.model_validate_json(path.read_bytes()) if path.exists() else None
     try:
         with asking_the_hub(failure):
@@ -63,9 +67,10 @@ def _listing(name: str, data_dir: str | None, failure: str) -> _Listing:
             return kept
         raise
     listing = _resolve(name, data_dir, commit, failure)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (written := path.with_suffix(f".{os.getpid()}")).write_text(listing.model_dump_json(), "utf-8")
-    written.replace(path)
+    with suppress(OSError):  # A cache that is shared may be read-only.
+        folder.mkdir(parents=True, exist_ok=True)
+        (written := path.with_suffix(f".{os.getpid()}")).write_text(listing.model_dump_json(), "utf-8")
+        written.replace(path)
     return listing
 
 
@@ -73,16 +78,49 @@ def _resolve(name: str, data_dir: str | None, commit: str, failure: str) -> _Lis
     from datasets import load_dataset_builder
 
     try:
-        builder = load_dataset_builder(name, data_dir=data_dir, revision=commit)
+        part = _part_named(name, data_dir, commit)
+        builder = load_dataset_builder(name, name=part, data_dir=None if part else data_dir, revision=commit)
     except Exception as error:  # `datasets` and the Hub client share no base class for their errors.
         cause, _, advice = str(error).partition("\nExample of usage")
-        remedy = ". Give its folder as data_dir." if advice else ""
+        remedy = ". Pick one with data_dir=NAME." if advice else ""
         raise CharterError(f"{failure}: {' '.join(cause.split())}{remedy}") from None
     splits = {
         str(split): [url.partition(f"@{commit}/")[2] for url in urls]
         for split, urls in builder.config.data_files.items()
     }
+    if data_dir and not part:
+        _refuse_other_splits(name, splits, builder.builder_configs)
     return _Listing(commit=commit, loader=builder.name, splits=splits)
+
+
+def _part_named(name: str, data_dir: str | None, commit: str) -> str | None:
+    """A part has the splits that the card gives it. For a folder, `datasets` goes by the files' names alone."""
+    from datasets import get_dataset_config_names
+
+    if data_dir:
+        with suppress(ValueError):  # The data set as a whole mixes containers, which one folder need not.
+            if (part := data_dir.rstrip("/")) in get_dataset_config_names(name, revision=commit):
+                return part
+    return None
+
+
+def _refuse_other_splits(name: str, splits: dict[str, list[str]], parts: dict[str, Any]) -> None:
+    """A file that no name marks is taken for `train`, though the card may hold it out."""
+    patterns = [
+        (str(PurePosixPath(config.data_dir or "", pattern)), str(split), part)
+        for part, config in parts.items()
+        for split, own in config.data_files.items()
+        for pattern in own
+    ]
+    for split, files in splits.items():
+        for file in files:
+            stated = {own: part for pattern, own, part in patterns if fnmatchcase(file, pattern)}
+            if stated and split not in stated:
+                other, part = stated.popitem()
+                raise CharterError(
+                    f"The card of {name} has {file} in the split '{other}', and by its name it would be in '{split}'. "
+                    f"Name a part of the card in place of the folder, as in data_dir={part}."
+                )
 
 
 def _loaded(path: Path, loader: str) -> Rows:

@@ -52,7 +52,7 @@ class Source(Settings):
     split: str | None = None
     """The split of a folder or a Hub data set, or one list of a JSON object. By default, `train`."""
     data_dir: str | None = None
-    """A subfolder of a folder or a Hub data set."""
+    """A subfolder of a folder. Of a Hub data set, a part (config) that its card names, or else a subfolder."""
     first_turn: bool = False
     """Of each dialogue, keep the prompt up to its first user turn, once."""
     max_chars: PositiveInt | None = None

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 from datasets import Dataset
+from huggingface_hub import scan_cache_dir
 
 from tests.hub import TOKEN, Hub
 from tests.project import Project
@@ -99,17 +100,50 @@ def test_a_data_sets_text_stays_text_and_only_the_files_that_are_read_are_downlo
     assert prompts(project, "skip=2") == ["newer"]
 
 
-def test_a_data_sets_card_names_its_splits_and_data_dir_picks_a_part(project, publish):
-    def card(*parts):
-        files = [{"config_name": own, "data_files": [{"split": "hard", "path": f"{own}/x*"}]} for own in parts]
-        return f"---\nconfigs: {json.dumps(files)}\n---\n"
+def card(**parts):
+    """Each part maps its splits to their files."""
+    configs = [
+        {"config_name": name, "data_files": [{"split": split, "path": path} for split, path in splits.items()]}
+        for name, splits in parts.items()
+    ]
+    return {"README.md": f"---\nconfigs: {json.dumps(configs)}\n---\n"}
 
-    rows = {f"{own}/x y.jsonl.gz": gzip.compress(json.dumps({"prompt": own}).encode()) for own in "ab"}
-    publish(rows | {"README.md": card("a", "b")})
-    assert "['a', 'b']. Give its folder as data_dir." in project.fail("data", "lab/set")
-    assert prompts(project, "data_dir=b") == ["b"]
-    publish({"README.md": card("a")})
-    assert prompts(project, "split=hard") == ["a"]
+
+def test_a_data_sets_card_names_its_splits_and_data_dir_picks_a_part(project, publish):
+    paths = ["a/x y.jsonl.gz", "a/z.jsonl.gz", "rest/x.jsonl.gz", "rest/z.jsonl.gz"]
+    rows = {path: gzip.compress(json.dumps({"prompt": path}).encode()) for path in paths}
+    a, b = ({"train": f"{folder}/x*", "hard": f"{folder}/z*"} for folder in ("a", "rest"))
+    publish(rows | card(a=a, b=b))
+    assert "['a', 'b']. Pick one with data_dir=NAME." in project.fail("data", "lab/set")
+    assert prompts(project, "data_dir=a") == prompts(project, "data_dir=a/") == ["a/x y.jsonl.gz"]
+    assert prompts(project, "data_dir=b", "split=hard") == ["rest/z.jsonl.gz"]
+    refusal = project.fail("data", "lab/set", "data_dir=rest")
+    assert "rest/z.jsonl.gz in the split 'hard'" in refusal and "data_dir=b" in refusal
+    publish(card(a=a))
+    assert prompts(project, "split=hard") == ["a/z.jsonl.gz"]
+
+
+@pytest.mark.parametrize("parts", [{}, {"all": {"train": "*/train.*", "test": "*/test.*"}}])
+def test_data_dir_picks_a_folder_that_is_no_part(project, publish, parts):
+    rows = {f"{own}/{split}.csv": f"prompt\n{own} {split}\n" for own in "ab" for split in ("train", "test")}
+    publish(rows | (card(**parts) if parts else {}))
+    assert prompts(project, "data_dir=b") == ["b train"]
+
+
+def test_a_folder_is_read_though_the_whole_data_set_has_no_one_format(project, publish):
+    publish({"a/train.csv": "prompt\nWhy?\n", "b/test.jsonl": '{"prompt": "How?"}'})
+    assert prompts(project, "data_dir=a") == ["Why?"]
+
+
+def test_a_text_file_has_a_prompt_on_each_line(project, publish):
+    publish({"train.txt": "Why?\n\nHow?\n"})
+    assert prompts(project) == ["Why?", "How?"]
+
+
+def test_the_hubs_cache_alone_serves_a_node_with_no_network(project, publish, tmp_path):
+    publish({"train.csv": "prompt\nWhy?\n"})
+    assert prompts(project) == prompts(project, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path / "other")) == ["Why?"]
+    assert scan_cache_dir(tmp_path / "cache").warnings == []
 
 
 def test_a_container_that_only_datasets_reads_is_read_too(project, publish, tmp_path):
