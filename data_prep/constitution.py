@@ -120,14 +120,15 @@ class Constitution(Settings):
         return [example for example in self.comparison_examples if example.principle in ids]
 
     def borrowing(self, lender: "Constitution") -> "Constitution":
-        """With the lender's comparison examples and tags, if this has neither and its principles name no other tag."""
-        if self.comparison_examples or self.tags or {t for p in self.principles for t in p.tags} - lender.tags.keys():
+        """With the lender's comparison examples, if this has none and names no other tag. Its own `tags` are kept."""
+        named = {*self.tags, *(tag for principle in self.principles for tag in principle.tags)}
+        if self.comparison_examples or named - lender.tags.keys():
             return self
         taken = {own.id for own in (*self.principles, *self.example_principles)}
         cited = dict.fromkeys(own.principle for own in lender.comparison_examples if own.principle not in taken)
         shown = [*self.example_principles, *map(lender.principle, cited)]
-        lent = {"comparison_examples": lender.comparison_examples, "tags": lender.tags, "example_principles": shown}
-        return self.model_copy(update=lent)
+        lent = {"comparison_examples": lender.comparison_examples, "example_principles": shown}
+        return self.model_copy(update=lent | {"tags": self.tags or lender.tags})
 
     def draw(self, tag: str | None, seed: int) -> Principle:
         return next(self._draws(tag, seed))

@@ -22,8 +22,8 @@ class JudgeSettings(Sampling):
     examples: NonNegativeInt | None = None
     """As for `revise`."""
     borrow: bool = False
-    """[Borrow](constitution.md#borrowed-examples) the default constitution's comparison examples and tags, if this one
-    has neither."""
+    """[Borrow](constitution.md#borrowed-examples) the default constitution's comparison examples if this one has
+    none, and then its tags too, unless this one has its own."""
     principles: PositiveInt = 1
     """Principles drawn for each pair. Their labels are averaged."""
     mode: Mode = "choice"

@@ -7,7 +7,7 @@ from typing import Any
 from charter.data_prep.constitution import Constitution, read_constitution
 from charter.data_prep.errors import CharterError
 from charter.data_prep.readers.places import local_path
-from charter.data_prep.settings import DEFAULT_CONSTITUTION, Stage
+from charter.data_prep.settings import DEFAULT_CONSTITUTION, ReviseSettings, Stage
 
 Read = Callable[[str], Constitution]
 """`read_named`, which a caller may have cached."""
@@ -18,7 +18,9 @@ def read_named(name: str) -> Constitution:
 
 
 def read_for(stage: Stage, name: str, read: Read) -> Constitution:
-    return read(name).borrowing(read(DEFAULT_CONSTITUTION)) if borrows(stage) else read(name)
+    own = read(name)
+    wants_tags_alone = isinstance(stage, ReviseSettings)
+    return own.borrowing(read(DEFAULT_CONSTITUTION)) if borrows(stage) and not (wants_tags_alone and own.tags) else own
 
 
 def borrows(stage: Stage) -> bool:

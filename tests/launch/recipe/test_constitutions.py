@@ -1,7 +1,9 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
+import charter
 from charter import CharterError
 from charter.launch.inputs import constitution_of
 from charter.launch.recipe import load_recipe
@@ -41,8 +43,21 @@ def test_the_studies_take_a_bare_list(recipe):
     assert all(len(constitution_of(stages[name]).tags) == 2 for name in ("revise", "label"))
 
 
-def test_a_constitution_with_examples_or_tags_of_its_own_borrows_nothing():
-    Path("rules.yaml").write_text("principles: [Be kind.]\ntags: {red_team: harmful, helpful: harmless}\n")
+def test_the_starter_without_its_examples_borrows_them_and_keeps_its_own_tags():
+    charter.init(".")
+    starter = yaml.safe_load(Path("constitution.yaml").read_text())
+    del starter["comparison_examples"]
+    starter["tags"]["red_team"]["word"] = "risky"
+    Path("constitution.yaml").write_text(yaml.safe_dump(starter))
+    own, default = (constitution_of(load_recipe(name).stages["label"]) for name in ("recipe.yaml", "demo"))
+    assert own.comparisons_for("red_team") == default.comparisons_for("red_team") != []
+    assert own.tags["red_team"].word == "risky"
+    stages = load_recipe("study", ["constitution=constitution.yaml"]).stages
+    assert stages["label"].borrow and not stages["revise"].borrow
+
+
+def test_a_constitution_with_examples_or_other_tags_borrows_nothing():
+    Path("rules.yaml").write_text("principles: [Be kind.]\ntags: {red_team: harmful, medical: medical}\n")
     for given in ([], ["constitution=rules.yaml"]):
         assert load_recipe("demo", given).stages == load_recipe("demo", [*given, NO_LOAN]).stages
 
