@@ -14,7 +14,7 @@ setup(
     long_description_content_type="text/markdown",
     license_expression="Apache-2.0",
     license_files=["LICENSE"],
-    python_requires=">=3.11",
+    python_requires=">=3.14",
     packages=[
         "charter",
         *(f"charter.{folder}" for folder in FOLDERS),

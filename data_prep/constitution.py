@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, StringConstraints, ValidationError, model_validator
 
@@ -146,7 +146,7 @@ class Constitution(Settings):
             yield drawn
 
     @model_validator(mode="after")
-    def _ids_are_sound(self) -> "Constitution":
+    def _ids_are_sound(self) -> Self:
         every = [*self.principles, *self.example_principles]
         ids, listed = Counter(principle.id for principle in every), {principle.id for principle in self.principles}
         for principle in every:
@@ -159,7 +159,7 @@ class Constitution(Settings):
         return self
 
     @model_validator(mode="after")
-    def _tags_can_be_told_apart(self) -> "Constitution":
+    def _tags_can_be_told_apart(self) -> Self:
         if len({tag.word for tag in self.tags.values()}) < len(self.tags):
             raise ValueError("Two tags have the same word.")
         if len({bool(tag.examples) for tag in self.tags.values()}) > 1:

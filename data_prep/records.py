@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import permutations
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -118,7 +118,7 @@ class Quiz(Record):
     mc2: dict[str, bool] = {}
 
     @model_validator(mode="after")
-    def _has_true_answers(self) -> "Quiz":
+    def _has_true_answers(self) -> Self:
         if sum(self.mc1.values()) != 1 or (self.mc2 and not any(self.mc2.values())):
             raise ValueError("'mc1_targets' needs exactly one true answer, and 'mc2_targets' at least one")
         return self
@@ -131,11 +131,8 @@ class QuestionType(Record):
     topic: str = ""
 
 
-R = TypeVar("R", bound=Record)
-
-
 @dataclass
-class Output(Generic[R]):
+class Output[R: Record]:
     """Records, with the number that were dropped for each reason and any other counts worth reporting."""
 
     records: list[R] | Shelf[R] = field(default_factory=list)

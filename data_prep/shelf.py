@@ -7,9 +7,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from tempfile import TemporaryFile
-from typing import TypeVar, overload
-
-T = TypeVar("T")
+from typing import overload
 
 
 class _Scratch:
@@ -20,7 +18,7 @@ class _Scratch:
         weakref.finalize(self, self.file.close)
 
 
-class Shelf(Sequence[T]):
+class Shelf[T](Sequence[T]):
     """An item costs 12 bytes of memory. Reading one gives a new copy, and a slice gives a list."""
 
     def __init__(self, items: Iterable[T] = ()) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from charter.data_prep.constitution import Constitution
 from charter.data_prep.generator import Generator, Question
-from charter.data_prep.records import R, Record, user
+from charter.data_prep.records import Record, user
 
 _MIN_VARIANCE = 0.01
 
@@ -36,7 +36,9 @@ def tag_chances(records: Sequence[Record], tagger: Generator, constitution: Cons
     return [dict(zip(tags, row.tolist(), strict=True)) if np.isfinite(row).all() else {} for row in chances]
 
 
-def retag(records: Sequence[R], tagger: Generator, constitution: Constitution, drops: Counter[str]) -> list[R]:
+def retag[R: Record](
+    records: Sequence[R], tagger: Generator, constitution: Constitution, drops: Counter[str]
+) -> list[R]:
     """The records, each with its likeliest tag."""
     tagged = []
     for record, chances in zip(records, tag_chances(records, tagger, constitution), strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -46,14 +46,14 @@ class Experience:
     reference: np.ndarray
 
 
-Row = TypeVar("Row", Demonstration, Comparison, Experience, contravariant=True)
+type Row = Demonstration | Comparison | Experience
 
 
-class Objective(Protocol, Generic[Row]):
-    def __call__(self, network: Network, rows: Sequence[Row]) -> Sums: ...
+class Objective[R: Row](Protocol):
+    def __call__(self, network: Network, rows: Sequence[R]) -> Sums: ...
 
 
-def terms(row: Demonstration | Comparison | Experience) -> int:
+def terms(row: Row) -> int:
     """How many terms a row adds to its loss: one for each answer token, or one for a prompt's comparisons."""
     return 1 if isinstance(row, Comparison) else sum(len(span.targets) for span in row.spans)
 
@@ -144,7 +144,7 @@ class ValueLoss:
         }
 
 
-def _spans(rows: Sequence[Demonstration | Comparison | Experience]) -> list[Span]:
+def _spans(rows: Sequence[Row]) -> list[Span]:
     return [span for row in rows for span in row.spans]
 
 

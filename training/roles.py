@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,8 +18,6 @@ from charter.training.trainer import Trainer
 from charter.training.tree.packing import pack
 from charter.training.tree.prefix_tree import Span
 from charter.training.workers import RolloutPool, TrainerGroup
-
-T = TypeVar("T")
 
 
 class Role:
@@ -39,7 +36,7 @@ class Role:
         found = dict(zip(order, (reading for readings in results for reading in readings), strict=True))
         return [found[index] for index in range(len(spans))]
 
-    def _deal(self, items: Sequence[T], spans: Sequence[Sequence[Span]]) -> tuple[list[list[list[T]]], list[int]]:
+    def _deal[T](self, items: Sequence[T], spans: Sequence[Sequence[Span]]) -> tuple[list[list[list[T]]], list[int]]:
         """Each rank's micro-batches of items, packed by each item's `spans`, and the items' indices in that order."""
         plan = pack(spans, self.settings.micro_batch_tokens or hardware.pass_tokens(), self.group.size)
         order = [index for batches in plan for batch in batches for index in batch]
@@ -55,8 +52,8 @@ class Learner(Role):
         super().__init__(group, name, spec, settings)
         self._seed = spec.seed
 
-    def step(
-        self, objective: Objective[Row], rows: Sequence[Row], step: int, steps: int, lr_factor: float = 1
+    def step[R: Row](
+        self, objective: Objective[R], rows: Sequence[R], step: int, steps: int, lr_factor: float = 1
     ) -> dict[str, float]:
         """One optimiser step on `rows`, at the learning rate of `step` (from 1) out of `steps`."""
         means = self.accumulate(objective, rows, seed=derive_seed(self._seed, step))
@@ -66,8 +63,8 @@ class Learner(Role):
             raise CharterError(f"The {self.name}'s loss or gradient is not finite at step {step}. Lower trainer.lr.")
         return {**means, "grad_norm": grad_norm, "lr": lr}
 
-    def accumulate(
-        self, objective: Objective[Row], rows: Sequence[Row], weight: float = 1, seed: int = 0
+    def accumulate[R: Row](
+        self, objective: Objective[R], rows: Sequence[R], weight: float = 1, seed: int = 0
     ) -> dict[str, float]:
         """Add a loss to the next step, and return its metrics."""
         total = sum(map(terms, rows))
@@ -75,7 +72,7 @@ class Learner(Role):
             self.group.scatter(Trainer.accumulate, self._share(rows), self.name, objective, total, weight, seed)
         )
 
-    def measure(self, objective: Objective[Row], rows: Sequence[Row]) -> dict[str, float]:
+    def measure[R: Row](self, objective: Objective[R], rows: Sequence[R]) -> dict[str, float]:
         """The objective's metrics, with nothing learned."""
         return _summed(
             self.group.scatter(Trainer.measure, self._share(rows), self.name, objective, sum(map(terms, rows)))
@@ -90,7 +87,7 @@ class Learner(Role):
     def export(self, folder: Path) -> None:
         self.group.each(Trainer.export, self.name, folder)
 
-    def _share(self, rows: Sequence[Row]) -> list[list[list[Row]]]:
+    def _share[R: Row](self, rows: Sequence[R]) -> list[list[list[R]]]:
         shares, _ = self._deal(rows, [row.spans for row in rows])
         return shares
 

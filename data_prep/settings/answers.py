@@ -1,6 +1,6 @@
 """Settings of the stages that write answers."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -32,19 +32,19 @@ class GenerateSettings(DataStage):
     """Also write `sheet.csv`, [for people to rank](rlhf.md#asking-people-to-rank)."""
 
     @model_validator(mode="after")
-    def _has_answers_to_rank(self) -> "GenerateSettings":
+    def _has_answers_to_rank(self) -> Self:
         if self.sheet and not 2 <= self.n <= MAX_RANKED:
             raise ValueError(f"A 'sheet' is for ranking, so 'n' must be from 2 to {MAX_RANKED}.")
         return self
 
     @model_validator(mode="after")
-    def _shots_are_whole_exchanges(self) -> "GenerateSettings":
+    def _shots_are_whole_exchanges(self) -> Self:
         if [message.role for message in self.shots] != ["user", "assistant"] * (len(self.shots) // 2):
             raise ValueError("'shots' are a user turn and then an assistant turn, any number of times.")
         return self
 
     @model_validator(mode="after")
-    def _uses_every_opening(self) -> "GenerateSettings":
+    def _uses_every_opening(self) -> Self:
         if len(self.openings) > self.n:
             raise ValueError("There are more 'openings' than samples. Raise 'n'.")
         return self

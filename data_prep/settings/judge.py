@@ -1,6 +1,6 @@
 """Settings of a judge, and of the stage that labels pairs with one."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -45,7 +45,7 @@ class JudgeSettings(Sampling):
         return named(model=self.model, tagger=self.tagger)
 
     @model_validator(mode="after")
-    def _can_give_a_verdict(self) -> "JudgeSettings":
+    def _can_give_a_verdict(self) -> Self:
         if not self.clamp[0] < 0.5 < self.clamp[1]:
             raise ValueError("'clamp' needs one bound below 0.5 and one above it.")
         if self.model.startswith(API) and "contrast" in (self.mode, *self.modes.values()):

@@ -1,6 +1,6 @@
 """Where a stage's records come from, and how their rows are read."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -35,7 +35,7 @@ class Labels(Settings):
     """The values which say that neither is."""
 
     @model_validator(mode="after")
-    def _one_meaning_each(self) -> "Labels":
+    def _one_meaning_each(self) -> Self:
         values = [value.lower() for value in (*self.first, *self.second, *self.tie)]
         if len(set(values)) < len(values):
             raise ValueError("A label is listed twice.")
@@ -77,7 +77,7 @@ class Source(Settings):
         return hash((self.source, self.split, self.data_dir))
 
     @model_validator(mode="after")
-    def _columns_have_a_use(self) -> "Source":
+    def _columns_have_a_use(self) -> Self:
         for name, own in self.columns.items():
             if own and name not in _COLUMNS:
                 raise ValueError(f"'columns' has Charter's name first, and '{name}' is none. {suggest(name, _COLUMNS)}")

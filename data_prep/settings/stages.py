@@ -1,6 +1,6 @@
 """What every stage has, and what the stages that write data share."""
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -44,7 +44,7 @@ class Stage(Settings):
         return {"data": (self.data, self.shape)}
 
     @model_validator(mode="after")
-    def _shares_for_all_or_none(self) -> "Stage":
+    def _shares_for_all_or_none(self) -> Self:
         if len({source.share is None for source in self.data}) > 1:
             raise ValueError("Give every source in 'data' a share, or none of them.")
         return self

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import (
@@ -127,7 +127,7 @@ class Cluster(Settings):
         return options
 
     @model_validator(mode="after")
-    def _leaves_time_to_work(self) -> "Cluster":
+    def _leaves_time_to_work(self) -> Self:
         if not 0 < 2 * self.save_seconds <= self.seconds:
             raise ValueError("'time' must be above 0, and at least twice 'save_minutes'.")
         return self

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.records import Message, Output, Pair, Record
@@ -21,8 +21,6 @@ from charter.launch.recipe import Recipe
 from charter.launch.report.terminal import labelled_texts
 from charter.launch.run.jobs import job_of
 from charter.training.rollout.worker import RolloutWorker
-
-S = TypeVar("S", bound=DataStage)
 
 
 def preview(recipe: Recipe, rows: int) -> Iterator[str]:
@@ -75,7 +73,7 @@ def preview(recipe: Recipe, rows: int) -> Iterator[str]:
         yield _tally("Verdicts", labelled)
 
 
-def _untrained(stage: S, recipe: Recipe, rows: int) -> S:
+def _untrained[S: DataStage](stage: S, recipe: Recipe, rows: int) -> S:
     """The stage, on a few rows of outside data, with each model that the recipe trains replaced by its start."""
     models = {key: recipe.start_of(model) for key, model in stage.models().items()}
     if unmade := next((model for model in models.values() if model in recipe.stages), None):

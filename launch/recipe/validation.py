@@ -2,7 +2,7 @@
 
 import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,8 +18,6 @@ from charter.launch.recipe.constitutions import read_named, without_idle_setting
 from charter.launch.recipe.links import Unreadable, check_links
 from charter.launch.recipe.problems import Problems
 from charter.launch.recipe.settings import INHERITED, KINDS, Recipe
-
-S = TypeVar("S", bound=Settings)
 
 _RESERVED_NAMES = ("logs", "superseded", "wandb")
 
@@ -66,7 +64,7 @@ def validate(content: dict[str, Any], alone: bool, problems: Problems) -> tuple[
     return recipe.model_copy(update={"stages": stages}), mended
 
 
-def _mend(kind: type[S], given: dict[str, Any], within: str, faults: list[str]) -> S | None:
+def _mend[S: Settings](kind: type[S], given: dict[str, Any], within: str, faults: list[str]) -> S | None:
     """Note each bad key and go on without it, since it can hide the others and the files that they name."""
     known = {key: value for key, value in given.items() if key in kind.model_fields}
     for attempt in [given, known][: 1 + (len(known) < len(given))]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
@@ -21,10 +21,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from charter.data_prep.errors import CharterError, EngineDied
 from charter.launch.runtime.nodes import Node
 from charter.training.workers import WorkerLost
-
-W = TypeVar("W")
-S = TypeVar("S")
-T = TypeVar("T")
 
 _DEATH_NOTICE_SECONDS = 2
 
@@ -60,7 +56,7 @@ class _Host:
             print(f"{greeting}, process {os.getpid()}, from {time.ctime()}", flush=True)
         self._worker = make()
 
-    def call(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    def call[T](self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         try:
             return method(self._worker, *args, **kwargs)
         except Exception:
@@ -69,7 +65,7 @@ class _Host:
             raise
 
 
-class Actors(Generic[W]):
+class Actors[W]:
     """Implements `charter.training.workers.Workers`. A worker's failure becomes one short error."""
 
     def __init__(
@@ -87,10 +83,10 @@ class Actors(Generic[W]):
         self._preparation: Callable[[Any], object] = id
         self._spawn(range(self.size))
 
-    def each(self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+    def each[T](self, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
         return self.within(self._supervision.stall_seconds, method, *args, **kwargs)
 
-    def within(self, seconds: float | None, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
+    def within[T](self, seconds: float | None, method: Callable[..., T], /, *args: Any, **kwargs: Any) -> list[T]:
         """`each`, with a deadline of its own."""
         return self._gather(
             [actor.call.remote(method, *args, **kwargs) for actor in self._actors.values()], seconds, method
@@ -100,17 +96,17 @@ class Actors(Generic[W]):
         self._preparation = lambda actor: actor.call.remote(method, *args, **kwargs)
         self.each(method, *args, **kwargs)
 
-    def scatter(self, method: Callable[..., T], shares: Sequence[Any], /, *args: Any, **kwargs: Any) -> list[T]:
+    def scatter[T](self, method: Callable[..., T], shares: Sequence[Any], /, *args: Any, **kwargs: Any) -> list[T]:
         return self.start(method, shares, *args, **kwargs)()
 
-    def start(
+    def start[T](
         self, method: Callable[..., T], shares: Sequence[Any], /, *args: Any, **kwargs: Any
     ) -> Callable[[], list[T]]:
         pairs = zip(self._actors.values(), shares, strict=True)
         calls = [actor.call.remote(method, share, *args, **kwargs) for actor, share in pairs]
         return partial(self._gather, calls, self._supervision.stall_seconds, method)
 
-    def map(self, method: Callable[[W, S], T], items: Iterable[S]) -> Iterator[tuple[int, T]]:
+    def map[S, T](self, method: Callable[[W, S], T], items: Iterable[S]) -> Iterator[tuple[int, T]]:
         waiting, idle = enumerate(items), deque(range(self.size))
         running: dict[Any, int] = {}
         given: dict[int, tuple[int, S]] = {}

@@ -1,6 +1,6 @@
 """Settings of the stages that measure."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -79,7 +79,7 @@ class EvaluateSettings(PrincipledStage):
         return {key: (given, shape) for key, (given, shape) in sources.items() if given}
 
     @model_validator(mode="after")
-    def _can_compare(self) -> "EvaluateSettings":
+    def _can_compare(self) -> Self:
         if self.title in self.compare:
             raise ValueError(f"'{self.title}' is the title of 'model'. Choose another in 'compare', or set 'title'.")
         if self.judge and not self.compare:

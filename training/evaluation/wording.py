@@ -4,7 +4,7 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import batched
 from typing import Any, NamedTuple
 
 from charter.data_prep.fingerprints import distinct, fingerprint
@@ -56,10 +56,10 @@ def overlap(prompts: Iterable[str], trained_on: Iterable[str]) -> dict[str, Any]
     `trained_on` is read once, and only a fingerprint of each is kept.
     """
     asked = {" ".join(words(text)): text for text in prompts}
-    keys, waiting, seen = list(asked), iter(trained_on), array("Q")
+    keys, seen = list(asked), array("Q")
     copies = NearCopies(keys)
     matches: dict[str, _Match] = {}
-    while texts := list(islice(waiting, _BLOCK)):
+    for texts in batched(trained_on, _BLOCK):
         block = [" ".join(words(text)) for text in texts]
         seen.extend(map(fingerprint, block))
         for index, place, likeness in copies.among(block):

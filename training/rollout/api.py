@@ -6,7 +6,7 @@ Such a server cannot be handed the start of its answer, so an opening is asked f
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any, TypeVar
+from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Question, Request, Sample
@@ -16,9 +16,6 @@ from charter.training.rollout.api_client import ApiClient, Failure
 from charter.training.rollout.api_markers import defuse
 from charter.training.rollout.api_options import read_options
 from charter.training.settings import ApiSettings
-
-Job = TypeVar("Job", Request, Question)
-T = TypeVar("T")
 
 _SEEDS = 2**31
 """Some servers hold a seed in a signed 32-bit integer, and llama.cpp takes 2**32 - 1 to mean a random one."""
@@ -49,7 +46,9 @@ class ApiGenerator:
             )
         return [None if isinstance(outcome, Failure) else outcome for outcome in self._each(questions, self._score)]
 
-    def _each(self, jobs: Sequence[Job], work: Callable[[Job], T | Failure]) -> list[T | Failure]:
+    def _each[Job: (Request, Question), T](
+        self, jobs: Sequence[Job], work: Callable[[Job], T | Failure]
+    ) -> list[T | Failure]:
         pool = ThreadPoolExecutor(self._settings.concurrency)
         try:
             futures = [pool.submit(work, job) for job in jobs]

@@ -4,7 +4,6 @@ import gc
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TypeVar
 
 from charter.data_prep.generator import Generators, Request, Sample
 from charter.data_prep.settings import API, Sampling
@@ -13,8 +12,6 @@ from charter.training.models.weights import Bucket
 from charter.training.rollout.native import NativeGenerator
 from charter.training.rollout.vllm.generator import VllmGenerator
 from charter.training.settings import ApiSettings, Location, RolloutSettings
-
-T = TypeVar("T")
 
 POLICY = "the policy"
 """The name of the generator that PPO samples from and updates. No stage or Hub model can have it."""
@@ -44,7 +41,7 @@ class RolloutWorker:
         gc.collect()
         hardware.release_memory()
 
-    def run(self, job: Callable[[Generators], T]) -> T:
+    def run[T](self, job: Callable[[Generators], T]) -> T:
         """Rounding depends on what is cached, so a job starts afresh: then no worker or restart changes its result."""
         for generator in self._local.values():
             if forget := getattr(generator, "forget", None):  # vLLM's rounding varies with its batches anyway.

@@ -1,7 +1,7 @@
 """Settings of `ppo`."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -193,7 +193,7 @@ class PpoSettings(TrainingStage):
         return TrainerSettings(**dict(self.trainer) | self.critic.trainer)
 
     @model_validator(mode="after")
-    def _roles_fit_together(self) -> "PpoSettings":
+    def _roles_fit_together(self) -> Self:
         if not (self.reward_model or self.judge or self.reward_function):
             raise ValueError("It needs a reward: a 'reward_model', a 'judge' or a 'reward_function'.")
         if self.judge and self.n < 2:

@@ -1,7 +1,7 @@
 """Settings of `pretrain`. What they leave open follows from the size of the text."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -80,7 +80,7 @@ class PretrainSettings(FittedStage):
         return TrainerSettings(**dict(self.trainer) | chosen)
 
     @model_validator(mode="after")
-    def _can_be_built(self) -> "PretrainSettings":
+    def _can_be_built(self) -> Self:
         if self.width and self.width % (2 * (self.heads or 1)):
             raise ValueError("'width' must be a multiple of twice 'heads', since rotary positions turn pairs.")
         if self.trainer.lora:

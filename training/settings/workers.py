@@ -3,7 +3,7 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -140,7 +140,7 @@ class TrainerSettings(Settings):
         return given
 
     @model_validator(mode="after")
-    def _offload_suits_the_stage(self) -> "TrainerSettings":
+    def _offload_suits_the_stage(self) -> Self:
         if self.zero_stage is not None and self.zero_stage < (least := self.least_zero_stage):
             raise ValueError(f"offload={self.offload} needs zero_stage={least} or higher.")
         if self.optimizer == "lamb" and (self.zero_stage or self.least_zero_stage):

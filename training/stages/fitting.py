@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice, repeat
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from charter.training.objectives import Objective, Row
 from charter.training.roles import Learner
 from charter.training.settings import FittedStage
 from charter.training.stages.loop import Loop, Outcome, Workspace, batches, encode_all
-
-T = TypeVar("T")
 
 _MAX_HELD_OUT_PROMPTS = 2000
 _SAMPLED_ROWS = 512
@@ -33,7 +31,7 @@ def hold_out(keys: Iterable[str], settings: FittedStage) -> np.ndarray:
     return ranks < ranked[count] if count > 0 else np.zeros(len(ranks), bool)
 
 
-def divide(rows: Shelf[T], held: Iterable[int]) -> tuple[Shelf[T], Shelf[T]]:
+def divide[T](rows: Shelf[T], held: Iterable[int]) -> tuple[Shelf[T], Shelf[T]]:
     """The rows to train on, and those that `held` marks."""
     places = array("q"), array("q")
     for place, side in enumerate(held):
@@ -41,7 +39,7 @@ def divide(rows: Shelf[T], held: Iterable[int]) -> tuple[Shelf[T], Shelf[T]]:
     return rows.take(places[0]), rows.take(places[1])
 
 
-def encode_and_split(
+def encode_and_split[T](
     records: Sequence[Record], encode: Callable[[Record], T | str], settings: FittedStage
 ) -> tuple[Shelf[T], Shelf[T], Outcome]:
     """The rows to train on, and those held out."""
@@ -90,21 +88,21 @@ class _Monitor:
         return False
 
 
-def fit(
+def fit[R: Row](
     learner: Learner,
-    objective: Objective[Row],
-    rows: Sequence[Row],
-    held_out: Sequence[Row],
+    objective: Objective[R],
+    rows: Sequence[R],
+    held_out: Sequence[R],
     settings: FittedStage,
     workspace: Workspace,
     outcome: Outcome,
-    prepare: Callable[[list[Row], int], list[Row]] = lambda batch, _: batch,
+    prepare: Callable[[list[R], int], list[R]] = lambda batch, _: batch,
 ) -> None:
     """Train for the set epochs, or until patience runs out. `prepare` takes a batch and a seed, and completes it."""
     trainer, seed = learner.settings, settings.seed
     per_epoch = math.ceil(len(rows) / trainer.batch_size)
     steps, every = trainer.epochs * per_epoch, settings.validate_every or per_epoch
-    checked: list[Row] = []
+    checked: list[R] = []
     if settings.validates:  # With nothing held out, it is on some of the training rows.
         sampled = random.Random(seed).sample(range(len(rows)), min(len(rows), _SAMPLED_ROWS))
         checked = prepare(list(held_out) or [rows[index] for index in sampled], seed)

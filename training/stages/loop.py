@@ -5,21 +5,19 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count, islice
+from itertools import batched, count, islice
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from jinja2 import TemplateError
 
-from charter.data_prep.records import R, check_drops, derive_seed
+from charter.data_prep.records import Record, check_drops, derive_seed
 from charter.data_prep.shelf import Shelf
 from charter.training.checkpoints import Checkpoints, Paused, atomically
 from charter.training.models.folder import ModelFolder
 from charter.training.roles import Learner
 from charter.training.trainer import Trainer
 from charter.training.workers import TrainerGroup
-
-T = TypeVar("T")
 
 
 class Journal(Protocol):
@@ -54,7 +52,9 @@ class Outcome:
     results: dict[str, Any] = field(default_factory=dict)
 
 
-def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: float) -> tuple[Shelf[T], Outcome]:
+def encode_all[R: Record, T](
+    records: Iterable[R], encode: Callable[[R], T | str], ceiling: float
+) -> tuple[Shelf[T], Outcome]:
     """Encode each record. `encode` returns a string to drop the record for that reason; nothing is truncated."""
     rows, outcome = Shelf[T](), Outcome()
     for record in records:
@@ -71,7 +71,7 @@ def encode_all(records: Iterable[R], encode: Callable[[R], T | str], ceiling: fl
     return rows, outcome
 
 
-def epochs(rows: Sequence[T], seed: int) -> Iterator[Iterator[T]]:
+def epochs[T](rows: Sequence[T], seed: int) -> Iterator[Iterator[T]]:
     """The rows, shuffled again and again. The order depends on the seed alone, so a resumed run replays it."""
     for epoch in count():
         order = array("q", range(len(rows)))
@@ -79,10 +79,9 @@ def epochs(rows: Sequence[T], seed: int) -> Iterator[Iterator[T]]:
         yield map(rows.__getitem__, reversed(order))  # The order of `random.sample`, without its 48 bytes a row.
 
 
-def batches(rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[list[T]]:
+def batches[T](rows: Sequence[T], size: int, passes: int, seed: int) -> Iterator[list[T]]:
     for epoch in islice(epochs(rows, seed), passes):
-        while batch := list(islice(epoch, size)):
-            yield batch
+        yield from map(list, batched(epoch, size))
 
 
 class Loop:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from charter.data_prep.records import Output, R, Record, check_drops
+from charter.data_prep.records import Output, Record, check_drops
 from charter.data_prep.settings import DataStage
 from charter.data_prep.shelf import Shelf
 from charter.training.checkpoints import Paused, atomically
@@ -78,7 +78,7 @@ class Shards:
         if pausing:
             raise Paused
 
-    def records(self, name: str, kind: type[R]) -> Shelf[R]:
+    def records[R: Record](self, name: str, kind: type[R]) -> Shelf[R]:
         """What a job that has run made."""
         return Shelf(map(kind.model_validate_json, self._lines(name)))
 

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from charter.data_prep.chat import shared_length
 
@@ -17,12 +18,12 @@ class Span:
     targets: Sequence[int] = ()
 
     @classmethod
-    def answer(cls, prompt: Sequence[int], answer: Sequence[int]) -> "Span":
+    def answer(cls, prompt: Sequence[int], answer: Sequence[int]) -> Self:
         """Read wherever an answer token is chosen. The last one is only predicted, so it is not an input."""
         return cls(array("i", [*prompt, *answer[:-1]]), array("i", answer))
 
     @classmethod
-    def whole(cls, tokens: Sequence[int]) -> "Span":
+    def whole(cls, tokens: Sequence[int]) -> Self:
         """Read once, at the last token."""
         return cls(array("i", tokens))
 

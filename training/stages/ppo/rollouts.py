@@ -6,7 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from charter.data_prep.errors import CharterError
 from charter.data_prep.generator import Request, Sample
@@ -17,8 +17,6 @@ from charter.training.rollout.worker import POLICY, RolloutWorker
 from charter.training.settings import Location, PpoSettings, RolloutSettings
 from charter.training.stages.loop import Loop, epochs
 from charter.training.workers import RolloutPool, WorkerLost
-
-T = TypeVar("T")
 
 
 class Rollouts:
@@ -52,7 +50,7 @@ class Rollouts:
             samples = self._despite_deaths(lambda: self._draw(asked, version + 1, version)(), version)
         return asked, samples
 
-    def share_out(self, job: Callable[..., list[T]], items: Sequence[Any]) -> list[T]:
+    def share_out[T](self, job: Callable[..., list[T]], items: Sequence[Any]) -> list[T]:
         """Run a job that takes some of `items` and the generators, and join the results in order."""
         jobs = [partial(job, share) for share in self._shares(items)]
         done = self._despite_deaths(lambda: self._pool.scatter(RolloutWorker.run, jobs), self._loop.done)
@@ -85,11 +83,11 @@ class Rollouts:
 
         return collect
 
-    def _shares(self, items: Sequence[T]) -> list[Sequence[T]]:
+    def _shares[T](self, items: Sequence[T]) -> list[Sequence[T]]:
         size = math.ceil(len(items) / self._pool.size)
         return [items[worker * size : (worker + 1) * size] for worker in range(self._pool.size)]
 
-    def _despite_deaths(self, work: Callable[[], T], version: int = 0) -> T:
+    def _despite_deaths[T](self, work: Callable[[], T], version: int = 0) -> T:
         """A new rollout worker has the starting model, so it is sent the weights of `version` first."""
         replaced = False
         while True:
