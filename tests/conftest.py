@@ -15,6 +15,15 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let the tests use this machine's GPUs")
+
+
+def pytest_configure(config):
+    if not config.getoption("gpu"):  # Many tests start two workers, which one GPU would not seat.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(autouse=True)
 def quick_collection():
     """Workers collect garbage after every model, and would spend most of a test looking through torch's objects."""

@@ -14,7 +14,7 @@ def token_rewards(score: float, log_ratio: np.ndarray, kl_coef: float) -> np.nda
 
 def generalised_advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float) -> np.ndarray:
     """GAE, where `values[t]` is the value before token t, and nothing follows the last token."""
-    advantages = rewards + gamma * np.append(values[1:], 0) - values
+    advantages = rewards + gamma * np.append(values[1:], np.float64(0)) - values
     for t in reversed(range(len(advantages) - 1)):
         advantages[t] += gamma * gae_lambda * advantages[t + 1]
     return advantages

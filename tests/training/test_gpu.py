@@ -17,7 +17,7 @@ from tests.tiny import make_model, stock, stock_logprobs
 from tests.training.learners import assert_follows_plain_pytorch, learner_for, plain_step
 from tests.training.rollout.engines import make_wide_model
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU, and --gpu.")
 
 WIDE = {"hidden_size": 128, "initializer_range": 0.1}
 LAYOUTS = [*((stage, "none") for stage in range(4)), (1, "optimizer"), (2, "optimizer"), (3, "optimizer"), (3, "all")]
