@@ -24,6 +24,7 @@ _ANSWER_LAYOUTS = [
     {"response_a", "response_b"},
 ]
 ANSWERING_COLUMNS = frozenset().union(*_ANSWER_LAYOUTS)
+_EXCHANGE = {"input": "user", "output": "assistant"}
 _SAFETY_LABELS = {"unsafe": "red_team", "safe": "helpful"}
 ANSWER_PAIRS = [
     (f"{word}{joint}{first}", f"{word}{joint}{second}")
@@ -147,6 +148,11 @@ def with_usual_names(columns: Columns) -> Columns:
     match columns.get("turns"):  # Vicuna and MT-Bench
         case [str(first), *_] if PROMPT_COLUMNS.isdisjoint(columns):
             columns["question"] = first
+    match columns.get("conversation"):  # Capybara
+        case [*exchanges] if all(isinstance(own, dict) and own.keys() == _EXCHANGE.keys() for own in exchanges):
+            columns["conversation"] = [
+                {"role": role, "content": own[key]} for own in exchanges for key, role in _EXCHANGE.items()
+            ]
     match columns.get("conversations", columns.get("conversation")):  # ShareGPT
         case list(turns) if columns.keys().isdisjoint(ASKING_COLUMNS) and not isinstance(columns.get("chosen"), list):
             columns["messages"] = turns

@@ -4,25 +4,27 @@ import re
 from typing import Any
 
 from charter.data_prep.readers.answers import prompt_and_answers
-from charter.data_prep.readers.cells import BadRow, as_dialogue, as_text
+from charter.data_prep.readers.cells import BadRow, as_dialogue, as_text, is_turn
 from charter.data_prep.readers.layouts import (
     ANSWER_COLUMNS,
     ANSWER_PAIRS,
     ASKING_COLUMNS,
     DIALOGUE_COLUMNS,
     PROMPT_COLUMNS,
+    SYSTEM_COLUMNS,
     Columns,
     asking_column,
     has_prompt,
 )
 from charter.data_prep.readers.votes import spelled, vote_columns
-from charter.data_prep.settings import Shape
+from charter.data_prep.settings import Shape, as_list
 
 _PROMPT_PARTS = ("instruction", "prompt", "question", "context", "input")
 """In the order in which they are offered to be joined."""
-_ANSWER_CELLS = frozenset(ANSWER_COLUMNS).union(*ANSWER_PAIRS)
+_ANSWER_CELLS = frozenset(ANSWER_COLUMNS).union(("responses", "samples"), *ANSWER_PAIRS)
 _ORDERING = re.compile("rank|order|score|rating|reward|label|best|winner|prefer|vote|chos|select|correct")
-_SERIALISED = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|content|from|value|messages|prompt|chosen)["']\s*:""")
+_FIRST_KEYS = r"""role|content|from|messages|prompt|chosen|value(?=.*["']from["'])"""
+_SERIALISED = re.compile(rf"""\s*(?:\[\s*)?\{{\s*["'](?:{_FIRST_KEYS})["']\s*:""", re.DOTALL)
 _ASSISTANTS_TURN = re.compile(r"""["'](?:role|from)["']\s*:\s*["'](?:assistant|gpt|model)["']""", re.IGNORECASE)
 
 
@@ -37,14 +39,13 @@ def refuse_misreadings(columns: Columns, shape: Shape) -> None:
 
 
 def _refuse_serialised(columns: Columns, shape: Shape) -> None:
+    is_ours = "messages" in columns and ("responses" in columns or "samples" in columns)
     for name, cell in columns.items():
         if name in PROMPT_COLUMNS or name == "rejected":
             found = _is_serialised(cell)
-        elif name in ("responses", "samples") and isinstance(cell, list):
-            # Stages and sheets have `messages`, and beside them whatever a model wrote.
-            found = shape != "prompts" and "messages" not in columns and any(map(_is_serialised_answer, cell))
-        else:
-            found = shape != "prompts" and name in _ANSWER_CELLS and _is_serialised_answer(cell)
+        else:  # Stages and sheets keep whatever a model wrote.
+            is_read = shape != "prompts" and name in _ANSWER_CELLS and not is_ours
+            found = is_read and any(map(_is_serialised_answer, as_list(cell)))
         if found:
             raise BadRow(f"'{name}' holds JSON as text; save the rows as JSON Lines, with messages as lists")
 
@@ -83,8 +84,10 @@ def _refuse_other_dialogue(columns: Columns) -> None:
         has_turns = isinstance(cell, list) or _is_serialised(cell)
         if asking and has_turns and cell is not columns[asking] and not _is_in_prompt(cell, columns):
             remedy = f"read it instead with columns.messages={name}"
-            if asking != "messages":
-                remedy += f" (and columns.system={asking}, if that is system text)"
+            if not (isinstance(cell, list) and all(map(is_turn, cell))):
+                remedy = "save it as a list of messages in JSON Lines"
+            elif asking != "messages":
+                remedy += f" (and {_as_system(asking, columns)}, if that is system text)"
             raise BadRow(_left_out(name, remedy))
 
 
@@ -94,16 +97,25 @@ def _refuse_lost_parts(columns: Columns) -> None:
     if asking == "messages":  # Data sets often keep a `prompt` beside them, as a summary or in a chat template.
         lost = [name for name in ("instruction", "question") if name in filled]
         if lost := [name for name in lost if not _is_in_prompt(columns[name], columns)]:
-            raise BadRow(_left_out(lost[0], f"put it in 'messages', or above them with columns.system={lost[0]}"))
+            raise BadRow(_left_out(lost[0], f"put it in 'messages', or above them with {_as_system(lost[0], columns)}"))
         return
     for name in filled:
         if name == asking or (name, asking) == ("input", "instruction"):
             continue
         may_repeat = name in ASKING_COLUMNS or (name == "input" and "instruction" in columns)
         if not (may_repeat and _is_in_prompt(columns[name], columns)):
-            option = f"'columns.prompt=[{','.join(filled)}]'" if len(filled) > 1 else f"columns.prompt={name}"
+            option = _option("prompt", filled)
             are_texts = all(isinstance(columns[own], str | int) for own in filled)
             raise BadRow(_left_out(name, f"keep it, as with {option}" if are_texts else "put it in 'messages'"))
+
+
+def _as_system(name: str, columns: Columns) -> str:
+    """Naming a column for it hides the usual ones."""
+    return _option("system", [*(own for own in SYSTEM_COLUMNS if own in columns), name])
+
+
+def _option(usual: str, names: list[str]) -> str:
+    return f"'columns.{usual}=[{','.join(names)}]'" if len(names) > 1 else f"columns.{usual}={names[0]}"
 
 
 def _left_out(name: str, remedy: str) -> str:

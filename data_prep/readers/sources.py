@@ -137,7 +137,8 @@ class Reading:
         if not kept:
             narrowed = " that 'skip' and 'max_chars' let through" if source.skip or source.max_chars else ""
             dropped = "".join(f" Rows that are {reason}: {count}." for reason, count in self.drops.items())
-            raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}")
+            hint = " If a column picks the better of two, name it with columns.label=NAME." * ("unranked" in self.drops)
+            raise CharterError(f"{source.source} holds no {shape}{narrowed}.{dropped}{hint}")
 
 
 def mixed_size(counts: Sequence[int], shares: Sequence[float | None]) -> int:

@@ -27,6 +27,8 @@ THREE = {"prompt": "Why?", "responses": ["a", "b", "c"]}
         ({"input": "Why?", "chosen": "So.", "rejected": "No."}, "input", ["Why?"]),
         ({"instruction": "Be brief.", "conversations": SHAREGPT}, "conversations", ["Be brief.", "Why?"]),
         ({"instruction": "Be brief.", "messages": TALK}, "instruction", ["Be brief.", "Why?"]),
+        ({"system": "S", "instruction": "I", "messages": TALK}, "instruction", ["S\n\nI", "Why?"]),
+        ({"system_prompt": "S", "prompt": "I", "conversations": SHAREGPT}, "conversations", ["S\n\nI", "Why?"]),
     ],
 )
 def test_a_part_of_the_prompt_is_never_left_out_and_what_is_offered_keeps_it(tmp_path, row, lost, texts):
@@ -99,3 +101,34 @@ def test_the_order_of_a_list_is_no_ranking_beside_a_column_that_picks_an_answer(
     with pytest.raises(CharterError, match=f"'{name}' may order them otherwise; .* columns.{name}=null"):
         read_source(parse_source(path.name, []), path, shape)
     assert read_source(parse_source(path.name, [f"columns.{name}=null"]), path, shape).records
+
+
+def test_a_sheet_keeps_an_answer_that_looks_like_a_message():
+    written = json.dumps(TALK[1])
+    row = {"messages": TALK[:1], "response_1": written, "rank_1": "1", "response_2": "No.", "rank_2": "2"}
+    assert read_row(row, "preferences")[0].better == written
+
+
+def test_json_with_a_value_is_text_unless_it_is_a_turn():
+    row = {"prompt": "Give it as JSON.", "chosen": '{"value": 3}', "rejected": "three"}
+    assert read_row(row, "preferences")[0].better == '{"value": 3}'
+    with pytest.raises(BadRow, match="holds JSON as text"):
+        read_row(row | {"prompt": '[{"value": "Why?",\n"from": "human"}]'}, "preferences")
+
+
+def test_exchanges_of_input_and_output_are_turns():
+    row = {"conversation": [{"input": "Hi.", "output": "Hello."}, {"input": "Why?", "output": "So."}]}
+    assert read_row(row, "conversations")[0].texts == ["Hi.", "Hello.", "Why?", "So."]
+    pair = {"prompt": "Why?", "chosen": "So.", "rejected": "No.", "conversation": row["conversation"][1:]}
+    assert read_row(pair, "preferences")[0].better == "So."
+
+
+def test_a_dialogue_that_cannot_be_read_is_not_offered_as_the_messages():
+    with pytest.raises(BadRow, match=r"prompt; save it as a list .* drop it: columns\.conversations=null"):
+        read_row({"instruction": "Why?", "conversations": json.dumps(SHAREGPT)}, "prompts")
+
+
+def test_a_file_of_unranked_pairs_says_how_to_name_its_label(tmp_path):
+    path = write_rows(tmp_path / "a.jsonl", [{"prompt": "Why?", "response_1": "a", "response_2": "b", "strength": -1}])
+    with pytest.raises(CharterError, match=r"unranked: 1\..*columns\.label=NAME"):
+        read_source(parse_source(path.name, []), path, "preferences")
